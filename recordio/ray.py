@@ -19,8 +19,9 @@ from recordio.loading.endpoints import Token
 from recordio.loading.iterator import RecordIter
 from recordio.loading.options import at_least
 from recordio.packing.engine import Summary
+from recordio.records.names import Names
 from recordio.records.shards import find_files
-from recordio.records.storage import Names, is_url
+from recordio.storage.files import is_url
 
 try:
     import ray

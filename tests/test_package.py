@@ -9,6 +9,7 @@ from tests.support import GOLDEN, ROOT
 LAYERS = [
     {"errors", "limits", "serial", "workers", "buffers", "jit", "draw"},
     {"randomness", "order", "rows", "batch"},
+    {"storage"},
     {"records"},
     {"images"},
     {"transforms"},
@@ -41,7 +42,7 @@ def test_imports_go_one_way():
             if name.startswith("recordio."):
                 layer = name.split(".")[1]
                 layer = layer if layer in RANK else "__init__"
-                knows_files = own in ("images", "transforms") and layer == "records"
+                knows_files = own in ("images", "transforms") and layer in ("storage", "records")
                 if RANK[layer] > RANK[own] or knows_files:
                     wrong.append(f"{path.relative_to(ROOT)} imports {name}")
     assert wrong == []

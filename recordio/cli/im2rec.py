@@ -90,7 +90,7 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     from recordio.packing.conversion import AsMXNet, Conversion, Unchanged
     from recordio.packing.engine import Engine, Summary
     from recordio.packing.jobs import Job
-    from recordio.records.storage import refuse_overlap
+    from recordio.records.names import refuse_overlap
     from recordio.samples.writer import Writer
 
     refuse_overlap(output, [path])

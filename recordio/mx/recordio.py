@@ -17,9 +17,10 @@ from recordio.mx.index import KeyList, Offsets
 from recordio.mx.names import advise
 from recordio.records import framing
 from recordio.records.reader import Reader
-from recordio.records.storage import PathLike, is_url
-from recordio.records.transaction import WholeWrites, drop_manifest
+from recordio.records.transaction import drop_manifest
 from recordio.samples.header import HEADER, pack_header, split_header
+from recordio.storage.files import PathLike, is_url
+from recordio.storage.writing import WholeWrites
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 __getattr__ = advise(__name__)

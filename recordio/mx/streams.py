@@ -7,8 +7,9 @@ from recordio.errors import CorruptRecordError
 from recordio.records import framing
 from recordio.records.framing import HEADER, MAGIC
 from recordio.records.journal import open_committed
+from recordio.records.names import Names
 from recordio.records.reader import Reader
-from recordio.records.storage import File, Names, is_url, open_file
+from recordio.storage.files import File, is_url, open_file
 
 _WINDOW, _REMOTE_WINDOW = 1 << 16, 1 << 23
 

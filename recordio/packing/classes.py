@@ -9,7 +9,7 @@ from typing import Any
 from recordio.errors import RecordIOError
 from recordio.packing.lists import text_lines
 from recordio.records.reader import Reader
-from recordio.records.storage import is_url
+from recordio.storage.files import is_url
 
 Classes = str | os.PathLike[str] | Sequence[str]
 

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from recordio.records.storage import is_url
 from recordio.records.writer import RecordWriter
 from recordio.samples.header import pack_header
+from recordio.storage.files import is_url
 
 
 def face_keys(labels: np.ndarray) -> np.ndarray | range:

@@ -13,10 +13,11 @@ from recordio.packing.engine import Engine, Progress, Summary
 from recordio.packing.jobs import Job
 from recordio.packing.lists import read_list
 from recordio.packing.webdataset import TAR_SUFFIXES
-from recordio.records.storage import PathLike, refuse_overlap
+from recordio.records.names import refuse_overlap
 from recordio.samples.dataset import Dataset
 from recordio.samples.detection import object_rows
 from recordio.samples.writer import Writer
+from recordio.storage.files import PathLike
 
 _ENCODINGS = {"jpg": ".jpg", "jpeg": ".jpg", "png": ".png"}
 _MODES = {"rgb": "RGB", "gray": "L", "rgba": "RGBA"}

@@ -11,10 +11,10 @@ from recordio.buffers import BufferPool
 from recordio.errors import CorruptRecordError
 from recordio.records import framing
 from recordio.records.framing import LENGTH_BITS, LENGTH_MASK, MAGIC, WORD
-from recordio.records.ranges import RangeReader
 from recordio.records.single import DOUBTFUL_SIZE, checked_payload, read_payload
-from recordio.records.storage import File
 from recordio.records.table import Columns, Table
+from recordio.storage.files import File
+from recordio.storage.ranges import RangeReader
 
 SPARE = 64
 

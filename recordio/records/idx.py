@@ -11,7 +11,7 @@ from recordio.errors import CorruptRecordError
 from recordio.limits import MAX_LIST_LINE_BYTES
 from recordio.records.decimals import format_pairs, parse_pairs
 from recordio.records.keys import Key, Keys, TextKeys, int_keys, key_text
-from recordio.records.storage import File
+from recordio.storage.files import File
 
 REBUILD = "Rebuild the index with `recordio index`."
 

@@ -11,13 +11,8 @@ import os
 from typing import NamedTuple
 
 from recordio.errors import CorruptRecordError
-from recordio.records.storage import (
-    File,
-    LocalFile,
-    Names,
-    ends_checksum,
-    open_optional,
-)
+from recordio.records.names import Names
+from recordio.storage.files import File, LocalFile, ends_checksum, open_optional
 
 STAGED = ".new"
 _ATTEMPTS = 50

@@ -13,7 +13,7 @@ from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.framing import MAX_STORED_BYTES
 from recordio.records.idx import INTEGER_LINES, format_lines
 from recordio.records.keys import IntKeys, Key, Keys, RangeKeys, TextKeys, is_run, key_text
-from recordio.records.storage import File, LocalFile
+from recordio.storage.files import File, LocalFile
 
 ROW = np.dtype([("offset", "<i8"), ("key", "<i8"), ("size", "<u4"), ("crc", "<u4")])
 PAGE_ROWS = 1024

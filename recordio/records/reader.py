@@ -18,8 +18,9 @@ from recordio.records.framing import CRC_SEED, HEADER, MAGIC
 from recordio.records.journal import open_committed
 from recordio.records.keys import Key, Keys
 from recordio.records.manifest import Manifest
+from recordio.records.names import Names, is_json
 from recordio.records.single import SMALL_RECORD, read_payload
-from recordio.records.storage import Names, Options, PathLike, is_json, is_url, open_file
+from recordio.storage.files import Options, PathLike, is_url, open_file
 
 _RUN_BYTES, _REMOTE_RUN_BYTES = 1 << 19, 1 << 25
 _RUN_RECORDS = 1 << 13

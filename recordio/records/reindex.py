@@ -13,8 +13,8 @@ from recordio.records.keys import IntKeys, Keys, RangeKeys
 from recordio.records.manifest import IndexWriter
 from recordio.records.reader import Reader
 from recordio.records.scan import scan
-from recordio.records.storage import PathLike, is_url
 from recordio.records.transaction import Transaction
+from recordio.storage.files import PathLike, is_url
 
 _STEP = 1 << 14
 

@@ -13,7 +13,7 @@ from isal.isal_zlib import crc32
 from recordio.errors import CorruptRecordError
 from recordio.records import framing
 from recordio.records.framing import LENGTH_BITS, LENGTH_MASK, MAGIC, WORD
-from recordio.records.storage import File
+from recordio.storage.files import File
 
 _WINDOW = 1 << 20
 _REMOTE_WINDOW = 1 << 24

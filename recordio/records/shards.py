@@ -12,8 +12,9 @@ import numpy as np
 
 from recordio.records.blocks import Block, BlockReader
 from recordio.records.keys import Key
+from recordio.records.names import Names
 from recordio.records.reader import Reader, as_positions
-from recordio.records.storage import Names, Options, PathLike, is_url
+from recordio.storage.files import Options, PathLike, is_url
 from recordio.workers import ordered_map
 
 __all__ = ["Block", "Shards", "find_files"]
@@ -33,7 +34,7 @@ def find_files(source: PathLike | Iterable[PathLike], storage_options: Options =
         return files
     path = os.fsdecode(source)
     if is_url(path):
-        from recordio.records.stores import expand
+        from recordio.storage.stores import expand
 
         files, is_folder = expand(path, storage_options)
     elif is_folder := os.path.isdir(path):

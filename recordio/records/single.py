@@ -4,8 +4,8 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.records import framing
-from recordio.records.storage import File
 from recordio.records.table import Table
+from recordio.storage.files import File
 
 SMALL_RECORD = 1 << 15  # Up to here, copying a payload out of its framing costs less than a second read.
 DOUBTFUL_SIZE = 1 << 22  # A size this large from an .idx may be a gap, and is checked against the header.

@@ -15,7 +15,7 @@ from recordio.records.idx import REBUILD, read_idx
 from recordio.records.keys import Key, Keys, RangeKeys, sorted_rows
 from recordio.records.manifest import PAGE_ROWS, REMEDY, Manifest
 from recordio.records.scan import scan, stored_checksum
-from recordio.records.storage import File
+from recordio.storage.files import File
 from recordio.workers import ordered_map
 
 _PROBES = 9

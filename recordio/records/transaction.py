@@ -2,52 +2,15 @@
 
 import contextlib
 import errno
-import fcntl
-import io
 import os
-import weakref
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from recordio.errors import RecordIOError
 from recordio.records.journal import STAGED, Journal, open_named
-from recordio.records.storage import LocalFile, Names, PathLike, is_json, open_file, open_optional
-
-
-class Lock:
-    """One writer for a dataset. The kernel lets go when the process dies."""
-
-    def __init__(self, names: Names) -> None:
-        self._path = names.lock
-        while True:
-            self._file = open(names.lock, "ab", buffering=0)  # noqa: SIM115
-            _locks.add(self)
-            try:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self._file.close()
-                raise RecordIOError(f"{names.rec} is being written by another writer; wait for it") from None
-            # The holder before us may have removed the file that we opened.
-            with contextlib.suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(self._file.fileno()), os.stat(names.lock)):
-                    return
-            self._file.close()
-
-    def release(self) -> None:
-        if not self._file.closed:
-            with contextlib.suppress(OSError):
-                os.unlink(self._path)
-            self._file.close()
-
-
-_locks: "weakref.WeakSet[Lock]" = weakref.WeakSet()
-
-
-def _drop_inherited_locks() -> None:
-    for lock in list(_locks):
-        lock._file.close()
-
-
-os.register_at_fork(after_in_child=_drop_inherited_locks)
+from recordio.records.names import Names, is_json
+from recordio.storage.files import LocalFile, PathLike, open_file, open_optional
+from recordio.storage.locks import Lock
+from recordio.storage.writing import WholeWrites
 
 
 class Transaction:
@@ -64,7 +27,7 @@ class Transaction:
         if (manifest := open_optional(self.names.manifest)) and is_json(manifest):
             raise FileExistsError(errno.EEXIST, "This is another program's file; move it away", manifest.path)
         os.makedirs(os.path.dirname(self.names.rec), exist_ok=True)
-        self._lock = Lock(self.names)
+        self._lock = Lock(self.names.lock, self.names.rec)
         self._files: list[BinaryIO] = []
         try:
             self._settle()
@@ -166,15 +129,6 @@ class Transaction:
             os.close(folder)
 
 
-class WholeWrites(io.FileIO):
-    def write(self, data: Any) -> int:
-        view = memoryview(data).cast("B")
-        done = 0
-        while done < len(view):
-            done += os.write(self.fileno(), view[done:])
-        return done
-
-
 def _remove(*paths: str) -> bool:
     present = [path for path in paths if os.path.lexists(path)]
     for path in present:
@@ -185,7 +139,7 @@ def _remove(*paths: str) -> bool:
 def drop_manifest(path: PathLike) -> None:
     """Before writing a `.rec` from its start by other means: remove what would describe the old one."""
     names = Names.of(path)
-    lock = Lock(names)
+    lock = Lock(names.lock, names.rec)
     try:
         if (manifest := open_optional(names.manifest)) and not is_json(manifest):
             _remove(names.manifest)

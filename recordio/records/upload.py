@@ -8,11 +8,12 @@ import os
 import tempfile
 from typing import BinaryIO
 
-from recordio.records import stores
 from recordio.records.journal import STAGED, Committed, Journal
-from recordio.records.remote import RemoteFile
-from recordio.records.storage import File, Names, Options, ends_checksum, is_web, open_optional
-from recordio.records.transaction import WholeWrites
+from recordio.records.names import Names
+from recordio.storage import stores
+from recordio.storage.files import File, Options, ends_checksum, is_web, open_optional
+from recordio.storage.remote import RemoteFile
+from recordio.storage.writing import WholeWrites
 from recordio.workers import ordered_map
 
 

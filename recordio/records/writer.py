@@ -20,8 +20,8 @@ from recordio.records.manifest import IndexWriter
 from recordio.records.newkeys import NewKeys
 from recordio.records.reader import Reader
 from recordio.records.reindex import copy_index
-from recordio.records.storage import Options, PathLike, is_url
 from recordio.records.transaction import Transaction
+from recordio.storage.files import Options, PathLike, is_url
 
 _BUFFER_BYTES = 1 << 19
 _LARGE_RECORD = 1 << 17  # Written from the caller's memory, without a copy.

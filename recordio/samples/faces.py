@@ -7,10 +7,10 @@ import numpy as np
 
 from recordio.records.reader import Reader
 from recordio.records.shards import Shards
-from recordio.records.storage import File
 from recordio.rows import Rows
 from recordio.samples.header import HEADER
 from recordio.samples.labelled import Headers, ImageLayout, stored_labels
+from recordio.storage.files import File
 
 # A range record is a header and two labels. Its framing takes 8 bytes more, or a few more if it is split.
 _RANGE_BYTES = HEADER.size + 8

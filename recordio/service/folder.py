@@ -15,13 +15,14 @@ from recordio import limits
 from recordio.images.pictures import Pictures
 from recordio.loading.portable import SENT_OPENING
 from recordio.records.journal import STAGED
+from recordio.records.names import Names
 from recordio.records.shards import Block, find_files
-from recordio.records.storage import Names, is_url
 from recordio.rows import DamagedRows
 from recordio.samples.dataset import Dataset
 from recordio.samples.layouts import raise_damage
 from recordio.samples.recognition import spread_of
 from recordio.service.refusals import Refusal, limit
+from recordio.storage.files import is_url
 from recordio.transforms.base import Size
 from recordio.transforms.canvas import is_picture
 

@@ -12,7 +12,8 @@ from recordio.records.idx import read_idx
 from recordio.records.journal import open_committed
 from recordio.records.keys import Key, Keys, int_keys
 from recordio.records.manifest import Manifest
-from recordio.records.storage import File, Names, Options, PathLike, is_url
+from recordio.records.names import Names
+from recordio.storage.files import File, Options, PathLike, is_url
 
 UNFINISHED = ".unfinished"  # After the name of each output of a split, until all are there.
 UNFINISHED_REASON = "`recordio split` has not finished, so its outputs may be missing or older: run it again"

@@ -18,11 +18,11 @@ from recordio.packing.engine import Summary
 from recordio.packing.folders import IMAGE_SUFFIXES, has_suffix
 from recordio.packing.lists import format_row
 from recordio.records.keys import Key
-from recordio.records.storage import PathLike
 from recordio.samples.dataset import Dataset
 from recordio.samples.extras import split_extra
 from recordio.samples.fields import EncodedImage, Mask, unpack_fields
 from recordio.samples.header import split_header
+from recordio.storage.files import PathLike
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, keys_at, runs
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[.\s\u200b\ufeff]|[.\s\u200b\ufeff]$')

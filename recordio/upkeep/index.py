@@ -19,9 +19,9 @@ from recordio.records.keys import RangeKeys, int_keys
 from recordio.records.manifest import PAGE_ROWS, IndexWriter
 from recordio.records.reindex import replace_index
 from recordio.records.scan import scan
-from recordio.records.storage import File, PathLike
 from recordio.records.table import Columns, Table
 from recordio.samples.labelled import Headers
+from recordio.storage.files import File, PathLike
 from recordio.upkeep.claims import Claims, Listed
 from recordio.upkeep.copying import summarise_labels
 from recordio.upkeep.reading import Progress, keys_at, steps

@@ -10,12 +10,13 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.images import codec
-from recordio.records.storage import Names, PathLike
+from recordio.records.names import Names
 from recordio.samples import detection
 from recordio.samples.dataset import Dataset
 from recordio.samples.extras import split_extra
 from recordio.samples.fields import EncodedImage, unpack_fields
 from recordio.samples.header import split_header
+from recordio.storage.files import PathLike
 from recordio.upkeep.reading import IMAGE_KINDS, are_classes, first_labels, runs
 
 _LABELS_READ, _REMOTE_LABELS_READ = 20_000, 500

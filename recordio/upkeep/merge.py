@@ -9,11 +9,12 @@ import numpy as np
 from recordio.errors import RecordIOError
 from recordio.packing import faces
 from recordio.packing.engine import Summary
+from recordio.records.names import Names, refuse_overlap
 from recordio.records.shards import find_files
-from recordio.records.storage import Names, PathLike, refuse_overlap
 from recordio.records.writer import RecordWriter
 from recordio.samples import schema
 from recordio.samples.dataset import Dataset, one_of
+from recordio.storage.files import PathLike
 from recordio.upkeep.copying import Copier, counter, image_size, inherited
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, first_labels
 from recordio.upkeep.relabel import Relabel

@@ -12,11 +12,12 @@ from recordio.images import codec
 from recordio.packing import faces
 from recordio.records import framing
 from recordio.records.keys import Key
-from recordio.records.storage import File, Options, PathLike, refuse_overlap
+from recordio.records.names import refuse_overlap
 from recordio.records.writer import RecordWriter
 from recordio.samples.extras import split_extra
 from recordio.samples.faces import declared_property
 from recordio.samples.header import HEADER, split_header
+from recordio.storage.files import File, Options, PathLike
 from recordio.upkeep.claims import Claims, Fault
 from recordio.upkeep.copying import image_size, inherited
 from recordio.upkeep.reading import Progress

@@ -13,9 +13,10 @@ import numpy as np
 from recordio.errors import RecordIOError
 from recordio.packing import faces
 from recordio.packing.engine import Summary
-from recordio.records.storage import Names, PathLike, is_url, refuse_overlap
+from recordio.records.names import Names, refuse_overlap
 from recordio.records.writer import RecordWriter
 from recordio.samples.dataset import Dataset
+from recordio.storage.files import PathLike, is_url
 from recordio.upkeep.claims import UNFINISHED, UNFINISHED_REASON
 from recordio.upkeep.copying import Copier, counter, image_size, inherited
 from recordio.upkeep.reading import Positions, Progress, are_classes, are_distinct, first_labels

@@ -14,7 +14,7 @@ from recordio.records import framing
 from recordio.records.keys import Key
 from recordio.records.reader import Reader
 from recordio.records.shards import Block, Shards, find_files
-from recordio.records.storage import PathLike
+from recordio.storage.files import PathLike
 from recordio.upkeep.claims import UNFINISHED, UNFINISHED_REASON, Claims, Fault
 from recordio.upkeep.duplicates import Duplicates
 from recordio.upkeep.reading import STEP, Progress, are_distinct, runs

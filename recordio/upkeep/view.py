@@ -8,8 +8,8 @@ from PIL import Image
 
 from recordio import draw, transforms
 from recordio.errors import RecordIOError
-from recordio.records.storage import PathLike
 from recordio.samples.dataset import Dataset
+from recordio.storage.files import PathLike
 from recordio.transforms.pipeline import Pipeline
 
 _MASK_COLOURS = np.random.RandomState(1).randint(40, 256, (256, 3))

@@ -13,7 +13,7 @@ from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.framing import MAGIC_BYTES
 from recordio.records.reader import Reader
 from recordio.records.scan import scan
-from recordio.records.storage import open_file
+from recordio.storage.files import open_file
 from tests.records.support import flip, fork, names, payloads, succeeds, write
 
 RECORDS = payloads(200)

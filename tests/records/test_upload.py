@@ -22,7 +22,7 @@ def options(tmp_path_factory):
 
 
 def objects(folder, options):
-    from recordio.records.stores import expand
+    from recordio.storage.stores import expand
 
     return sorted(url.rpartition("/")[2] for url in expand(f"{BUCKET}/{folder}/", options)[0])
 

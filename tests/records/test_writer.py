@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.framing import MAGIC_BYTES, frame, unframe
+from recordio.records.names import refuse_overlap
 from recordio.records.reader import Reader
 from recordio.records.shards import Shards
-from recordio.records.storage import refuse_overlap
 from recordio.records.writer import RecordWriter
 from tests.records.support import fork, names, payloads, succeeds, write
 

@@ -12,7 +12,7 @@ import pytest
 from recordio import CorruptRecordError, Dataset, Reader, Writer
 from recordio.errors import RecordIOError
 from recordio.packing import pack
-from recordio.records.storage import Names
+from recordio.records.names import Names
 from recordio.samples.header import split_header
 from recordio.upkeep.extract import extract
 from recordio.upkeep.merge import merge

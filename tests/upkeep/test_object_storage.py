@@ -15,7 +15,7 @@ from tests.support import ROOT
 
 def test_every_request_of_every_tool_goes_to_the_store_that_was_given(tmp_path_factory, monkeypatch):
     pytest.importorskip("obstore")
-    from recordio.records import stores
+    from recordio.storage import stores
 
     out, connect = tmp_path_factory.mktemp("out"), stores._connect
     with seaweed(tmp_path_factory.mktemp("s3")) as options:

@@ -14,7 +14,7 @@ from recordio.mx import streams
 from recordio.records import framing
 from recordio.records.reader import Reader
 from recordio.records.shards import Block, Shards, find_files
-from recordio.records.storage import is_url
+from recordio.storage.files import is_url
 
 # Past this size, finding the records takes too long to do at each start.
 _ALWAYS_SCANNED_BYTES = 1 << 30

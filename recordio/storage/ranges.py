@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from recordio.records.storage import File, LocalFile, descriptor_budget
+from recordio.storage.files import File, LocalFile, descriptor_budget
 
 _TINY = 2048
 _FILES_AT_ONCE = 32  # Held open by one thread, where there are too many for all to stay open.
@@ -27,7 +27,7 @@ class RangeReader:
     ) -> None:
         """Fill `out[bounds[i]:bounds[i + 1]]` from `offsets[i]` of file `which[i]`. `which` is sorted."""
         if self._remote:
-            from recordio.records.remote import read_ranges
+            from recordio.storage.remote import read_ranges
 
             read_ranges(self._files, which, offsets, bounds, out)
             return
@@ -67,7 +67,7 @@ class RangeReader:
     def _read_compiled(
         self, which: np.ndarray, offsets: np.ndarray, bounds: np.ndarray, out: np.ndarray
     ) -> None:
-        from recordio.records.preads import read_all
+        from recordio.storage.preads import read_all
 
         files = cast(Sequence[LocalFile], self._files)
         step = _FILES_AT_ONCE if self._crowded else len(which)

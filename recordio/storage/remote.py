@@ -1,15 +1,15 @@
 """Reading objects: near ranges merged, long ones cut up, all fetched in parallel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from recordio.errors import RecordIOError
-from recordio.records import stores
-from recordio.records.cache import BLOCK, Cache
-from recordio.records.storage import File, Options
+from recordio.storage import stores
+from recordio.storage.cache import BLOCK, Cache
+from recordio.storage.files import File, Item, Options, Result
 from recordio.workers import ordered_map
 
 REQUESTS = 32  # In flight for one call.
@@ -21,6 +21,8 @@ class RemoteFile(File):
     """One version of an object. Every reply is checked to be of that version."""
 
     remote = True
+    request_bytes = 1 << 20
+    run_bytes = 1 << 24
 
     def __init__(self, url: str, options: Options) -> None:
         self.path, self.options = url, dict(options or {})
@@ -33,6 +35,9 @@ class RemoteFile(File):
             (start, min(start + _PIECE, offset + size)) for start in range(offset, offset + size, _PIECE)
         ]
         return b"".join(_in_parallel(lambda piece: self.fetch(*piece), pieces))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return _in_parallel(function, list(items))
 
     def fetch(self, start: int, end: int) -> memoryview:
         """A range of modest length, through the cache if there is one."""

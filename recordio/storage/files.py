@@ -1,4 +1,4 @@
-"""Files to read by offset, on a disk or in an object store, and the names of a dataset's files."""
+"""Files to read by offset, on a disk or in an object store."""
 
 import contextlib
 import errno
@@ -10,7 +10,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from isal.isal_zlib import crc32
 
@@ -18,29 +18,12 @@ from recordio.errors import RecordIOError
 
 PathLike = str | os.PathLike[str]
 Options = Mapping[str, Any] | None
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+]+://")
 _END_BYTES = 4096
 _HINT_BYTES = 1 << 20
-
-
-class Names(NamedTuple):
-    """The files of one dataset."""
-
-    rec: str
-    idx: str
-    manifest: str
-    journal: str
-    lock: str
-
-    @classmethod
-    def of(cls, path: PathLike) -> "Names":
-        path = os.fsdecode(path)
-        name, mark, query = path.partition("?") if is_web(path) else (path, "", "")
-        # Only `.rec` is dropped, or `a.pb` and `a.rec.part001` would take the files of `a.rec`.
-        stem = name[:-4] if name.lower().endswith(".rec") else name
-        others = f"{stem}.idx", f"{stem}.manifest", f"{name}.journal", f"{name}.lock"
-        return cls(path, *(other + mark + query for other in others))
 
 
 def is_url(path: PathLike) -> bool:
@@ -57,15 +40,8 @@ def ends_checksum(read: Callable[[int, int], bytes], size: int) -> int:
     return crc32(read(0, count) + read(size - count, count))
 
 
-def refuse_overlap(output: PathLike, inputs: Iterable[PathLike]) -> None:
-    """Raise ValueError if writing the dataset `output` would replace one of `inputs`, under any name."""
-    written = {_identity(name) for name in Names.of(output)[:3]}
-    for path in inputs:
-        if _identity(os.fsdecode(path)) in written:
-            raise ValueError(f"the output {output} would replace the input {path}; choose another name")
-
-
-def _identity(path: str) -> object:
+def identity(path: str) -> object:
+    """Equal for two names of one file."""
     if is_url(path):
         return path
     try:
@@ -83,6 +59,10 @@ class File(ABC):
     remote = False
     closed = False
     options: Options = None
+    # One more request takes as long as reading this many more bytes.
+    request_bytes = 1 << 15
+    # How much to read at a time when going through the file.
+    run_bytes = 1 << 19
 
     @abstractmethod
     def read(self, offset: int, size: int) -> bytes:
@@ -95,6 +75,10 @@ class File(ABC):
         end = self.size if end is None else end
         for offset in range(start, end, step):
             yield self.read(offset, min(step, end - offset))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """`function` of each item in order, where each call reads this file. Slow requests overlap."""
+        return map(function, items)
 
     def expect(self, offset: int, size: int) -> None:  # noqa: B027
         """Say that these bytes are wanted soon."""
@@ -236,16 +220,11 @@ def _stamp(status: os.stat_result) -> tuple[int, int, int]:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def is_json(file: File) -> bool:
-    """SageMaker also calls its lists of JSON `train.manifest`. No single flipped bit makes ours look so."""
-    return file.read(0, min(file.size, 1)) in (b"{", b"[")
-
-
 def open_file(path: PathLike, storage_options: Options = None) -> File:
     """Open a path or URL for reading. A missing one raises FileNotFoundError."""
     path = os.fsdecode(path)
     if is_url(path):
-        from recordio.records.remote import RemoteFile
+        from recordio.storage.remote import RemoteFile
 
         return RemoteFile(path, storage_options)
     return LocalFile(path)

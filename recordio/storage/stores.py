@@ -11,8 +11,8 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 from urllib.parse import unquote, urlsplit
 
 from recordio.errors import RecordIOError
-from recordio.records import relay
-from recordio.records.storage import Options, is_web
+from recordio.storage import relay
+from recordio.storage.files import Options, is_web
 
 try:
     from obstore import exceptions

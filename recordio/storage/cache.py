@@ -14,7 +14,7 @@ from typing import Any
 
 from isal.isal_zlib import crc32
 
-from recordio.records.storage import Descriptor
+from recordio.storage.files import Descriptor
 
 BLOCK = 1 << 18
 _DEFAULT_BYTES = 10 << 30
