@@ -71,6 +71,12 @@ class Cache:
             )
             os.pwrite(self._file.fd, data, base + _TAGS_BYTES + way * BLOCK)
 
+    def drop(self, name: str, number: int) -> None:
+        identity, base, tags = self._find(name, number)
+        for way, tag in enumerate(tags):
+            if tag[0] == identity:
+                os.pwrite(self._file.fd, bytes(_TAG.size), base + way * _TAG.size)
+
     def _find(self, name: str, number: int) -> tuple[bytes, int, list[tuple[Any, ...]]]:
         digest = hashlib.blake2b(name.encode(), digest_size=12).digest()
         # An object's blocks take the sets in turn, which fills them evenly.

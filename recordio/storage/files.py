@@ -83,6 +83,10 @@ class File(ABC):
     def expect(self, offset: int, size: int) -> None:  # noqa: B027
         """Say that these bytes are wanted soon."""
 
+    def forget(self, offset: int, size: int) -> bool:
+        """Drop any copy of these bytes, which failed a check. True if a new read may give others."""
+        return False
+
     def neighbour(self, name: str) -> "File | None":
         """Another file of this folder, reached the same way, if there is one."""
         return open_optional(os.path.join(os.path.dirname(self.path), name), self.options)

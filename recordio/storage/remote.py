@@ -39,6 +39,12 @@ class RemoteFile(File):
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         return _in_parallel(function, list(items))
 
+    def forget(self, offset: int, size: int) -> bool:
+        for number in range(offset // BLOCK, (offset + size - 1) // BLOCK + 1) if self._cache else ():
+            assert self._cache
+            self._cache.drop(f"{self.path} {self.version}", number)
+        return True  # With or without a cache, the fault may have been one reply's.
+
     def fetch(self, start: int, end: int) -> memoryview:
         """A range of modest length, through the cache if there is one."""
         self.check_open()
