@@ -1,3 +1,4 @@
+import os
 import threading
 
 import numpy as np
@@ -33,13 +34,59 @@ def test_a_job_shares_its_work_with_idle_threads():
         together.wait()
         return number
 
-    assert list(workers.ordered_map(lambda _: workers.spread(piece, [4, 5, 6]), [0], 3)) == [[4, 5, 6]]
+    assert list(workers.ordered_map(lambda _: workers.share(piece, [4, 5, 6]), [0], 3)) == [[4, 5, 6]]
 
 
-def test_threads_are_divided_among_local_ranks(monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(16), raising=False)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert workers.default_threads() == 4
+def test_closing_a_pool_frees_a_job_that_waits_on_a_stalled_one():
+    requests, stall, waiting, seen = workers.Pool(1), threading.Event(), threading.Event(), []
+
+    def job():
+        request = requests.submit(stall.wait, 60)
+        waiting.set()
+        try:
+            request.result()
+        except workers.Cancelled:
+            seen.append("cancelled")
+
+    loader = workers.Pool(1)
+    task = loader.submit(job)
+    assert waiting.wait(30)
+    loader.close(60)
+    assert (seen, task.done(), stall.is_set()) == (["cancelled"], True, False)
+    stall.set()
+    requests.close()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_free_locks_and_threads_of_its_own():
+    pool, lock, held, release = workers.Pool(1), workers.Lock(), threading.Event(), threading.Event()
+
+    def hold():
+        with lock:
+            held.set()
+            release.wait(60)
+
+    parents = pool.submit(hold)
+    assert held.wait(30)
+    if not (child := os.fork()):
+        try:
+            with lock, pytest.raises(workers.Cancelled):
+                parents.result()
+            os._exit(pool.submit(abs, -7).result())
+        finally:
+            os._exit(1)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
+    release.set()
+    pool.close()
+
+
+def test_an_interrupt_in_a_finaliser_is_not_lost():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        workers.when_dropped(interrupted)
+        workers.pause(30)
 
 
 def test_memory_is_reused_only_when_every_view_is_gone():

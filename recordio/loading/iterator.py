@@ -278,14 +278,15 @@ def _feed(source: Source, epoch: int, steps: range, stats: Stats) -> Generator[M
     jobs = (steps[at : at + steps_a_job] for at in range(0, len(steps), steps_a_job))
     results = workers.ordered_map(partial(_job, source, stats, epoch), jobs, threads, ahead)
     try:
-        with workers.short_gil_waits():
-            for made, error in results:
-                made.reverse()
-                while made:
-                    yield made.pop()
-                if error is not None:
-                    raise error
+        workers.shorten_switch_interval(results)
+        for made, error in results:
+            made.reverse()
+            while made:
+                yield made.pop()
+            if error is not None:
+                raise error
     finally:
+        workers.restore_switch_interval(results)
         source.abandon()
         results.close()
         source.stop()

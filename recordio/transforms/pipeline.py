@@ -143,7 +143,7 @@ class Pipeline:
                 raise damage.within(range(piece.start, piece.stop)) from None
             return canvas
 
-        canvases = workers.spread(run, _pieces(pictures, output.pieces))
+        canvases = workers.share(run, _pieces(pictures, output.pieces))
         rows.columns[name] = batch if size else [item for canvas in canvases for item in canvas.items()]
         for mask in canvases[0].masks:
             rows.columns[mask] = [values for canvas in canvases for values in canvas.masks[mask]]
