@@ -10,6 +10,7 @@ from recordio.errors import RecordIOError
 from recordio.storage import stores
 from recordio.storage.cache import BLOCK, Cache
 from recordio.storage.files import File, Item, Options, Result
+from recordio.storage.options import StorageOptions
 from recordio.workers import ordered_map
 
 REQUESTS = 32  # In flight for one call.
@@ -25,8 +26,8 @@ class RemoteFile(File):
     run_bytes = 1 << 24
 
     def __init__(self, url: str, options: Options) -> None:
-        self.path, self.options = url, dict(options or {})
-        self._cache = Cache.of(self.options)
+        self.path, self.options = url, StorageOptions.of(options)
+        self._cache = Cache.of(dict(self.options))
         self.version = stores.head(url, self.options)
         self.size = self.version.size
 
