@@ -1,6 +1,9 @@
-"""Large arrays whose memory is used again, but only once every view of them is gone."""
+"""Large arrays whose memory is used again, but only once every view of them is gone.
 
-import contextlib
+All pools share the idle memory of the process. There is no lock, which a fork could inherit: each step
+on a dict or a deque is atomic, and the worst that a race does is to free a buffer early.
+"""
+
 import math
 import weakref
 from collections import deque
@@ -9,42 +12,82 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
+IDLE_BYTES = 1 << 27  # More than this is freed before any new buffer is made.
+_LEAST_KEPT = 3  # Of each size, so that batches larger than the budget are used again too.
 _WORTH_POOLING = 1 << 18
 _CACHE_LINE = 64
+
+Allocator = Callable[[int], np.ndarray]
+
+
+class _Loan(weakref.ref):
+    """Refers to the array that was lent. When that is gone, it puts itself among the idle."""
+
+    __slots__ = ("memory",)
+    memory: np.ndarray
+
+
+class _Lent(np.ndarray):
+    """The base of a lent array, which keeps its loan alive for just as long."""
+
+    loan: _Loan
+
+
+_idle: dict[tuple[Allocator, int], deque[_Loan]] = {}
+
+
+def _ordinary(size: int) -> np.ndarray:
+    return np.empty(size, np.uint8)
 
 
 class BufferPool:
     """Spares the page faults of fresh memory. `allocate` makes uint8 arrays, pinned ones for instance."""
 
-    def __init__(self, keep: int = 8, allocate: Callable[[int], np.ndarray] | None = None) -> None:
-        self._free: deque[np.ndarray] = deque(maxlen=keep)
-        self.allocate = allocate or (lambda size: np.empty(size, np.uint8))
+    def __init__(self, keep: int = 0, allocate: Allocator = _ordinary) -> None:
+        self.allocate = allocate
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> np.ndarray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size < _WORTH_POOLING:
             return np.empty(shape, dtype)
-        memory = self._reuse(size)
-        if memory is None:
-            # The slack lets blocks of records, whose sizes vary a little, fit one another's memory.
-            memory = self.allocate(size + size // 8 + _CACHE_LINE)
+        # Four sizes for each doubling let blocks of records, which vary a little, share their memory.
+        rounded = size + -size % (1 << size.bit_length() - 3)
+        key = self.allocate, rounded
+        try:
+            idle = _idle[key]
+            memory = idle.pop().memory
+        except (KeyError, IndexError):
+            _trim()
+            idle = _idle.setdefault(key, deque(maxlen=max(_LEAST_KEPT, IDLE_BYTES // rounded)))
+            memory = self.allocate(rounded + _CACHE_LINE)
             memory = memory[-memory.ctypes.data % _CACHE_LINE :]
         # Through a memoryview, so that NumPy makes `owner`, not `memory`, the base of every view.
-        owner = np.frombuffer(memory.data[:size], dtype)
-        weakref.finalize(owner, self._free.append, memory).atexit = False
+        lent = memory[:size].view(_Lent)
+        owner = np.frombuffer(lent.data, dtype)
+        # The callback is not Python code, in which a KeyboardInterrupt would be swallowed.
+        lent.loan = _Loan(owner, idle.append)
+        lent.loan.memory = memory
         return owner.reshape(shape)
 
     def clear(self) -> None:
-        self._free.clear()
+        """Free the idle memory of this allocator, and what is lent as soon as it comes back."""
+        for key in _idle.copy():
+            if key[0] is self.allocate:
+                _free(key)
 
-    def _reuse(self, size: int) -> np.ndarray | None:
-        # No lock: finalizers run on any thread at any moment, and a deque's ends are atomic.
-        with contextlib.suppress(IndexError):
-            for _ in range(len(self._free)):
-                memory = self._free.pop()
-                if size <= len(memory) <= 2 * size:
-                    return memory
-                # Memory that is a little too small makes way for its successor.
-                if not size // 2 <= len(memory) < size:
-                    self._free.appendleft(memory)
-        return None
+
+def idle_bytes() -> int:
+    return sum(size * len(idle) for (_, size), idle in _idle.copy().items())
+
+
+def _trim() -> None:
+    """Free the sizes that were first asked for longest ago, until the rest fit the budget."""
+    for key in _idle.copy():
+        if idle_bytes() <= IDLE_BYTES:
+            return
+        _free(key)
+
+
+def _free(key: tuple[Allocator, int]) -> None:
+    # Arrays that are still lent refer to this deque, so it lives until the last of them is gone.
+    _idle.pop(key, deque()).clear()

@@ -1,0 +1,41 @@
+import weakref
+
+import numpy as np
+
+from recordio import buffers
+from recordio.buffers import BufferPool
+
+
+def test_pools_share_memory_once_every_view_is_gone():
+    BufferPool().clear()
+    first = BufferPool().empty((1 << 20,))
+    address, view = first.ctypes.data, first[5:]
+    del first
+    other = BufferPool().empty((1 << 20,))
+    assert other.ctypes.data != address
+    del view
+    assert BufferPool().empty((1 << 20,)).ctypes.data == address
+
+
+def test_idle_memory_has_one_budget_whatever_the_pools_and_sizes():
+    pools = [BufferPool() for _ in range(60)]
+    for megabytes, pool in enumerate(pools, 1):
+        held = [pool.empty((megabytes << 20,)) for _ in range(2)]
+        del held
+        assert buffers.idle_bytes() <= buffers.IDLE_BYTES + (3 * megabytes << 20)
+    pools[0].clear()
+
+
+def test_what_comes_back_after_clearing_is_freed():
+    made = []
+
+    def allocate(size):
+        memory = np.empty(size, np.uint8)
+        made.append(weakref.ref(memory))
+        return memory
+
+    pool = BufferPool(allocate=allocate)
+    arrays = [pool.empty((1 << 20,)) for _ in range(5)]
+    pool.clear()
+    del arrays
+    assert [reference() for reference in made] == [None] * 5
