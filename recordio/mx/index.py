@@ -1,11 +1,11 @@
 """`.keys` and `.idx` of an `MXIndexedRecordIO`: a list and a dict to their users, flat arrays underneath."""
 
 from collections.abc import Iterator, Mapping, MutableSequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from recordio.lazy import cached_property
 from recordio.records.keys import RangeKeys
 from recordio.records.reader import Reader
 

@@ -6,12 +6,13 @@ import weakref
 from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from isal.isal_zlib import crc32
+
+from recordio.lazy import cached_property
 
 Key = int | str
 _STEP = 1 << 16

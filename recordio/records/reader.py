@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from itertools import chain
 from os import pread
 from typing import Any, Literal, Self
@@ -12,6 +11,7 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from recordio.errors import RecordIOError
+from recordio.lazy import cached_property
 from recordio.records import table as tables
 from recordio.records.blocks import BlockReader
 from recordio.records.framing import CRC_SEED, HEADER, MAGIC

@@ -1,60 +1,21 @@
 """Several `.rec` files as one numbered run of records."""
 
-import errno
-import glob
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from recordio.lazy import cached_property
 from recordio.records.blocks import Block, BlockReader
 from recordio.records.keys import Key
-from recordio.records.names import Names
+from recordio.records.listing import find_files
 from recordio.records.reader import Reader, as_positions
 from recordio.storage.files import Options, PathLike, is_url
 from recordio.workers import ordered_map
 
 __all__ = ["Block", "Shards", "find_files"]
-
-_SIDECARS = (*(f".{suffix}" for suffix in Names._fields[1:]), ".new", ".lst")
-
-
-def find_files(source: PathLike | Iterable[PathLike], storage_options: Options = None) -> list[str]:
-    """The files of a path or URL, a glob, a folder (its `*.rec`), or a list of these. Matches are sorted."""
-    if not isinstance(source, str | bytes | os.PathLike):
-        # A Reader and a Dataset are sequences too, but not of paths.
-        if not isinstance(source, Iterable) or hasattr(source, "__enter__"):
-            raise TypeError(f"expected a path, URL, glob or folder, or a list of them, not {source!r}")
-        files = [file for item in source for file in find_files(item, storage_options)]
-        if not files:
-            raise ValueError("the list of files is empty")
-        return files
-    path = os.fsdecode(source)
-    if is_url(path):
-        from recordio.storage.stores import expand
-
-        files, is_folder = expand(path, storage_options)
-    elif is_folder := os.path.isdir(path):
-        files = [entry.path for entry in os.scandir(path) if not entry.is_dir()]
-    elif os.path.exists(path):
-        return [path]
-    else:
-        files = [file for file in glob.glob(path, recursive=True) if not os.path.isdir(file)]
-    if is_folder:  # macOS leaves a hidden `._NAME.rec` beside each file that it copies.
-        files = [
-            file
-            for file in files
-            if file.lower().endswith(".rec") and not os.path.basename(file).startswith(".")
-        ]
-    elif files != [path]:
-        files = [file for file in files if not file.endswith(_SIDECARS)]
-    if not files:
-        reason = "No .rec file in this folder" if is_folder else "No such record file"
-        raise FileNotFoundError(errno.ENOENT, reason, path)
-    return sorted(files)
 
 
 class Shards:
@@ -63,6 +24,9 @@ class Shards:
         self._blocks = BlockReader([reader.file for reader in readers], [reader.table for reader in readers])
         self.first = self._blocks.first
         self.nbytes = sum(reader.file.size for reader in readers)
+        # As for a File, by the slowest of them.
+        self.request_bytes = max(reader.file.request_bytes for reader in readers)
+        self.run_bytes = max(reader.file.run_bytes for reader in readers)
         self.remote = any(reader.file.remote for reader in readers)
 
     @classmethod

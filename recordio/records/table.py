@@ -3,13 +3,13 @@
 import mmap
 import warnings
 from array import array
-from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from recordio.errors import CorruptRecordError
+from recordio.lazy import cached_property
 from recordio.records import framing
 from recordio.records.idx import REBUILD, read_idx
 from recordio.records.keys import Key, Keys, RangeKeys, sorted_rows

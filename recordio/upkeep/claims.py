@@ -11,12 +11,10 @@ from recordio.limits import MAX_LIST_LINE_BYTES
 from recordio.records.idx import read_idx
 from recordio.records.journal import open_committed
 from recordio.records.keys import Key, Keys, int_keys
+from recordio.records.listing import UNFINISHED, UNFINISHED_REASON  # noqa: F401
 from recordio.records.manifest import Manifest
 from recordio.records.names import Names
 from recordio.storage.files import File, Options, PathLike, is_url
-
-UNFINISHED = ".unfinished"  # After the name of each output of a split, until all are there.
-UNFINISHED_REASON = "`recordio split` has not finished, so its outputs may be missing or older: run it again"
 
 
 class Fault(NamedTuple):

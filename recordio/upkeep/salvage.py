@@ -5,13 +5,13 @@ from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.images import codec
+from recordio.lazy import cached_property
 from recordio.packing.screening import screen
 from recordio.records import framing
 from recordio.records.framing import MAGIC_BYTES

@@ -12,10 +12,11 @@ import numpy as np
 from recordio.errors import RecordIOError
 from recordio.records import framing
 from recordio.records.keys import Key
+from recordio.records.listing import UNFINISHED, UNFINISHED_REASON, list_files
 from recordio.records.reader import Reader
-from recordio.records.shards import Block, Shards, find_files
+from recordio.records.shards import Block, Shards
 from recordio.storage.files import PathLike
-from recordio.upkeep.claims import UNFINISHED, UNFINISHED_REASON, Claims, Fault
+from recordio.upkeep.claims import Claims, Fault
 from recordio.upkeep.duplicates import Duplicates
 from recordio.upkeep.reading import STEP, Progress, are_distinct, runs
 from recordio.upkeep.salvage import salvage, walk
@@ -41,8 +42,12 @@ def verify(
     storage_options: dict[str, Any] | None = None,
 ) -> Report:
     """Read everything and change nothing. Duplicates are sought across all the files, and are not faults."""
-    report = Report()
-    opened = [_open(path, storage_options, report) for path in find_files(source, storage_options)]
+    paths, gaps = list_files(source, storage_options)
+    faults = [Fault.of(gap, "") for gap in gaps]
+    marks = filter(os.path.exists, (path + UNFINISHED for path in paths))  # Of files that were named, too.
+    faults += [Fault(mark, None, None, UNFINISHED_REASON) for mark in marks]
+    report = Report(faults=list(dict.fromkeys(faults)))
+    opened = [_open(path, storage_options, report) for path in paths]
     readers = [reader for reader in opened if reader is not None]
     if not readers:
         return report
@@ -65,8 +70,6 @@ def verify(
 def _open(path: str, storage_options: dict[str, Any] | None, report: Report) -> Reader | None:
     """A reader, if the file's index and manifest are sound. If not, all is reported from a slower walk."""
     claims = Claims(path, storage_options)
-    if os.path.exists(path + UNFINISHED):
-        report.faults.append(Fault(path + UNFINISHED, None, None, UNFINISHED_REASON))
     try:
         with warnings.catch_warnings(action="ignore"):  # An index that stops early is a fault here.
             reader = Reader(path, storage_options=storage_options)
