@@ -49,8 +49,13 @@ def find_files(source: PathLike | Iterable[PathLike], storage_options: Options =
 def list_files(source: PathLike | Iterable[PathLike], storage_options: Options = None) -> Listing:
     """As `find_files`, for those who report gaps, or do not mind them."""
     found = [_match(path, storage_options) for path in _paths(source)]
-    gaps = [CorruptRecordError(UNFINISHED_REASON, mark) for matches in found for mark in matches.marks]
-    return Listing([file for matches in found for file in matches.files], [*gaps, *_missing_shards(found)])
+    files = [file for matches in found for file in matches.files]
+    marks = {mark for matches in found for mark in matches.marks}
+    # The marks of outputs that are there tell of those that are not.
+    shown = marks.intersection(file + UNFINISHED for file in files) or marks
+    gaps = [CorruptRecordError(UNFINISHED_REASON, mark) for mark in sorted(shown)]
+    gaps += (gap for gap in _missing_shards(found) if f"{gap.path}{UNFINISHED}" not in marks)
+    return Listing(files, gaps)
 
 
 def _paths(source: PathLike | Iterable[PathLike]) -> list[str]:
