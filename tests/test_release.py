@@ -50,6 +50,4 @@ def test_a_saved_state_resumes_with_the_same_pixels(name):
     with RecordIter(STORED / "images.rec", 4, transform=recipe, **saved["options"]) as batches:
         batches.load_state_dict(saved["state"])
         found = [[b.position.tolist(), b.num_batch_padd, summary(b.data[0]), b.extras] for b in batches]
-    assert [step[:3] for step in found] == [step[:3] for step in EXPECTED["read"][name]]
-    for ours, theirs in zip(found, EXPECTED["read"][name], strict=True):
-        assert ours[3] == (theirs[3] or [None] * 4)
+    assert found == EXPECTED["read"][name]
