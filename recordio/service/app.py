@@ -25,15 +25,15 @@ from recordio.loading import wire
 from recordio.loading.endpoints import Token
 from recordio.loading.options import at_least
 from recordio.service import page
-from recordio.service.desk import Desk
 from recordio.service.folder import Folder
 from recordio.service.guard import Guard
 from recordio.service.jobs import Job, Jobs, Reply
 from recordio.service.metrics import Metrics
 from recordio.service.refusals import Refusal, limit, status_of
+from recordio.service.scheduler import Scheduler
 
-# A client that neither sends nor reads for this long loses its place.
-PATIENCE_SECONDS = 30
+# The longest that the server waits for a client to send or to read.
+CLIENT_TIMEOUT_SECONDS = 30
 
 _log = logging.getLogger("recordio.service")
 _PUBLIC = ("/healthz", *page.FILES)
@@ -64,11 +64,11 @@ def create_app(
         Route("/metrics", service.show_metrics),
         Route(wire.DESCRIBE, service.describe, methods=["POST"]),
         Route(wire.BATCHES, service.batches, methods=["POST"]),
-        *page.routes(service.folder, service.jobs, service.desk),
+        *page.routes(service.folder, service.jobs, service.scheduler),
     ]
     return Starlette(
         routes=routes,
-        middleware=[Middleware(_Door, Guard(Token(token).reveal(), allowed_hosts), service)],
+        middleware=[Middleware(_RequestMiddleware, Guard(Token(token).reveal(), allowed_hosts), service)],
         exception_handlers={HTTPException: _no_such_address},
         lifespan=service.lifespan,
     )
@@ -77,53 +77,57 @@ def create_app(
 class _Service:
     def __init__(self, folder: Folder, threads: int, max_requests: int, replicas: int) -> None:
         self.folder, self.jobs, self.metrics = folder, Jobs(folder, threads), Metrics()
-        self.desk, self._threads = Desk(threads, max_requests, self.metrics), threads * replicas
+        self.scheduler, self._threads = Scheduler(threads, max_requests, self.metrics), threads * replicas
 
     @contextlib.asynccontextmanager
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
         yield
-        self.desk.close()
+        self.scheduler.close()
 
     async def show_metrics(self, request: Request) -> Response:
         return Response(generate_latest(self.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     async def describe(self, request: Request) -> Response:
         _, job = await self._job(request, for_batches=False)
-        return _Frame(Reply(wire.frame(job.description | {"threads": self._threads})))
+        return _FrameResponse(Reply(wire.frame(job.description | {"threads": self._threads})))
 
     async def batches(self, request: Request) -> Response:
         with self.metrics.seconds.time():
             asked, job = await self._job(request, for_batches=True)
             epoch, steps = asked.get("epoch"), asked.get("steps")
             job.check(epoch, steps)
-            request.state.held.enter_context(self.desk.reserving(nbytes=len(steps) * job.step_bytes))
-            reply = await self.desk.shared(
+            request.state.reservations.enter_context(
+                self.scheduler.reserve(nbytes=len(steps) * job.step_bytes)
+            )
+            reply = await self.scheduler.shared(
                 (weakref.ref(job), epoch, *steps), partial(job.reply, epoch, steps)
             )
         self.metrics.sent.inc(reply.samples)
         self.metrics.sent_bytes.inc(reply.nbytes)
-        return _Frame(reply)
+        return _FrameResponse(reply)
 
     async def _job(self, request: Request, for_batches: bool) -> tuple[Any, Job]:
         if "content-length" not in request.headers:
             raise Refusal(411, "a request needs a Content-Length", ValueError)
         size = int(request.headers["content-length"])
         limit("the request's size in bytes", size, limits.MAX_SERVED_REQUEST_BYTES)
-        request.state.held.enter_context(self.desk.reserving(nbytes=3 * size))
+        request.state.reservations.enter_context(self.scheduler.reserve(nbytes=3 * size))
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(CLIENT_TIMEOUT_SECONDS):
                 body = await request.body()
         except TimeoutError:
-            raise Refusal(408, f"the request did not arrive within {PATIENCE_SECONDS} seconds") from None
+            raise Refusal(
+                408, f"the request did not arrive within {CLIENT_TIMEOUT_SECONDS} seconds"
+            ) from None
 
         def find() -> tuple[Any, Job]:
             asked = wire.read_frame(io.BytesIO(body).readinto, len(body), limits.MAX_SERVED_HEAD_BYTES)
             return asked, self.jobs.find(asked)
 
-        return await self.desk.run(find, for_batches)
+        return await self.scheduler.run(find, for_batches)
 
 
-class _Frame(Response):
+class _FrameResponse(Response):
     """Hands the arrays' own memory to the server, with no copy."""
 
     def __init__(self, reply: Reply) -> None:
@@ -134,12 +138,12 @@ class _Frame(Response):
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         for piece in self._pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})
-        # This one waits until the rest has left, so its memory stays reserved for as long as it is held.
+        # This send returns once the arrays have left, so their memory stays reserved until then.
         await send({"type": "http.response.body", "body": b""})
 
 
-class _Door:
-    """Every request passes here: the guard, its place among those under way, and its errors."""
+class _RequestMiddleware:
+    """Checks who is asking, counts the request as under way, and turns its errors into JSON."""
 
     def __init__(self, app: ASGIApp, guard: Guard, service: _Service) -> None:
         self._app, self._guard, self._service = app, guard, service
@@ -159,18 +163,18 @@ class _Door:
 
         try:
             self._guard.check(request, public=path in _PUBLIC)
-            with contextlib.ExitStack() as request.state.held:
+            with contextlib.ExitStack() as request.state.reservations:
                 if path not in (*_PUBLIC, "/metrics"):
-                    request.state.held.enter_context(self._service.desk.reserving(requests=1))
+                    request.state.reservations.enter_context(self._service.scheduler.reserve(requests=1))
                 await self._app(scope, receive, answer)
         except ClientDisconnect:
             pass
         except Exception as error:
             if answered:
                 raise
-            await self._explain(error)(scope, receive, answer)
+            await self._error_response(error)(scope, receive, answer)
 
-    def _explain(self, error: Exception) -> Callable[..., Awaitable[None]]:
+    def _error_response(self, error: Exception) -> Callable[..., Awaitable[None]]:
         status = error.status if isinstance(error, Refusal) else status_of(error)
         if isinstance(error, Refusal):
             error = error.error

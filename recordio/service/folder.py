@@ -26,15 +26,15 @@ from recordio.storage.files import is_url
 from recordio.transforms.base import Size
 from recordio.transforms.canvas import is_picture
 
-# Looking for changes in a thousand files takes a while, so it is done for at most this share of the time.
-_SHARE_FOR_LOOKING = 0.02
+# Checking a thousand files for changes is slow, so it may take at most this share of the time.
+_STAT_TIME_SHARE = 0.02
 _LOCKS = 64
 
 Stamps = dict[str, tuple[Any, ...]]
 
 
 class _BoundedDataset(Dataset):
-    """Records vary in size, and weights can pick the largest every time."""
+    """Limits each read by its true size, as weights can pick the largest records every time."""
 
     def read(self, positions: np.ndarray, compiled: bool = False) -> Block:
         stored = int(self.shards.stored_sizes(self.records_at(positions)).sum())
@@ -50,7 +50,7 @@ class Opened:
         self.trusted_until = 0.0
 
     @cached_property
-    def spread(self) -> tuple[list[list[Size]], int]:
+    def sampled_sizes(self) -> tuple[list[list[Size]], int]:
         """Of a few records: the sizes of each one's images, and the most bytes that its arrays take."""
         dataset, sizes, most = self.dataset, [], 0
         for record in dataset.records_at(spread_of(dataset.shards, len(dataset))):
@@ -91,7 +91,7 @@ class Folder:
             cost = time.thread_time() - began
             if known is None or known.stamps != stamps:
                 known = Opened(_BoundedDataset(files, **opening), stamps)
-            known.trusted_until = time.monotonic() + (cost / _SHARE_FOR_LOOKING if len(files) > 1 else 0)
+            known.trusted_until = time.monotonic() + (cost / _STAT_TIME_SHARE if len(files) > 1 else 0)
             with self._lock:
                 self._opened[key] = known
             return known
@@ -132,7 +132,7 @@ class Folder:
             files = find_files(path) if self._holds(self._prefix + name) else []
         except FileNotFoundError:
             files = []
-        # One message for both, or it would tell which files exist outside.
+        # A missing file and a link that leads outside get one message, or it would reveal what exists there.
         if not files or not all(map(self._holds_dataset, files)):
             message = f"there is no {name!r} under the served folder, or it has a link that leads outside"
             raise Refusal(404, message, FileNotFoundError)
@@ -148,7 +148,7 @@ class Folder:
 
 
 def contents(cache: LRUCache[Any, Any]) -> dict[Any, Any]:
-    """Without counting as a use of each entry, as `items()` would."""
+    """The entries of a cache. Its own `items()` would mark each as recently used."""
     return {key: Cache.__getitem__(cache, key) for key in cache}
 
 

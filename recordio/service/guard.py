@@ -19,7 +19,7 @@ class Guard:
         self._hosts = {"localhost", *(host.lower() for host in hosts)}
 
     def check(self, request: Request, public: bool) -> None:
-        """A `public` address tells nothing about the data, and needs no token."""
+        """A `public` path tells nothing about the data, and needs no token."""
         headers = request.headers
         host = headers.get("host", "").lower()
         if not self._is_ours(host):
@@ -43,7 +43,7 @@ class Guard:
             name = urlsplit(f"//{host}").hostname or ""
             if "@" in host or "/" in host:
                 return False
-            # A name can be pointed at us by someone else; a number cannot.
+            # Another site can point its own name at us (DNS rebinding), but not an IP address.
             return name in self._hosts or ipaddress.ip_address(name).is_loopback or bool(self._digest)
         except ValueError:
             return False

@@ -16,7 +16,7 @@ from recordio.loading import portable, wire
 from recordio.loading.maker import Maker
 from recordio.loading.options import at_least
 from recordio.loading.stats import Stats
-from recordio.service import allowance
+from recordio.service import quotas
 from recordio.service.folder import Folder, Opened, contents
 from recordio.service.refusals import Refusal, limit
 from recordio.transforms.canvas import enlarging_up_to
@@ -39,13 +39,13 @@ class Reply:
 
 class Job:
     def __init__(self, folder: Folder, opened: Opened, data: dict[str, Any], threads: int, pool: BufferPool):
-        allowance.check_data(data)
+        quotas.check_data(data)
         options, self._folder, self.opened = portable.options_from_data(data), folder, opened
-        self.kept_bytes = allowance.kept_bytes(opened.dataset, options)
+        self.kept_bytes = quotas.kept_bytes(opened.dataset, options)
         self.maker = maker = Maker(opened.dataset, options, threads, Stats(), convert=False)
         # One pool for all jobs, so that the idle memory does not grow with their number.
         maker.pool = pool
-        self.step_bytes = allowance.step_bytes(opened, maker)
+        self.step_bytes = quotas.step_bytes(opened, maker)
         maker.start()
         most = min(_BYTES_A_REQUEST // self.step_bytes, _ROWS_A_REQUEST // options.batch_size)
         steps = max(1, min(most, len(maker.schedule.steps()) // (4 * threads)))

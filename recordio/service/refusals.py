@@ -16,7 +16,7 @@ def limit(what: str, value: float, most: int, advice: str = "") -> None:
 
 
 def status_of(error: Exception) -> int:
-    """500 says that another server might do better."""
+    """The HTTP status for an error. Clients try another server after 500, and give up after the others."""
     if isinstance(error, ValueError | TypeError):
         return 400
     if isinstance(error, FileNotFoundError):

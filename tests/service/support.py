@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -69,9 +70,10 @@ def serving(folder, **options):
 
 
 @contextlib.contextmanager
-def commands(count, folder, *flags, **variables):
-    """Several `recordio serve` processes, each with its `url`."""
-    command = [sys.executable, "-m", "recordio", "serve", folder, "--port", "0", *flags]
+def commands(count, folder, *flags, prelude="", **variables):
+    """Several `recordio serve` processes, each with its `url`. Each runs the code in `prelude` first."""
+    script = f"{prelude}\nfrom recordio.cli.main import main; main()"
+    command = [sys.executable, "-c", script, "serve", folder, "--port", "0", *flags]
     # Loading the kernels would take longer than these tests' work.
     env = os.environ | {"RECORDIO_DECODER": "pillow"} | variables
     with contextlib.ExitStack() as stack:
@@ -85,6 +87,27 @@ def commands(count, folder, *flags, **variables):
         for process in processes:
             process.url = (process.stdout.readline() or pytest.fail(process.stderr.read())).split()[-1]
         yield processes
+
+
+def certificates(folder):
+    """The flags that make a server speak HTTPS, and the `ca_file` that trusts it."""
+    authority = pytest.importorskip("trustme").CA()
+    authority.cert_pem.write_to_path(folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(folder / "server.pem")
+    return ("--tls-cert", folder / "server.pem"), folder / "ca.pem"
+
+
+def stall(server):
+    server.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)  # A signal takes a moment to arrive.
+
+
+def until(condition, seconds=20):
+    """Whether the condition comes true in time."""
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return met
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from recordio import RecordIOError, RecordIter
 from recordio.cli.main import main
 from recordio.loading import wire
-from tests.service.support import commands, epoch_of
+from tests.service.support import certificates, commands, epoch_of
 from tests.support import ROOT
 
 
@@ -28,10 +28,8 @@ def test_a_port_in_use(folder, url):
 
 
 def test_tls_with_a_token_that_is_never_logged(folder, tmp_path):
-    authority = pytest.importorskip("trustme").CA()
-    authority.cert_pem.write_to_path(ca_file := tmp_path / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
-    with commands(1, folder, "--tls-cert", tmp_path / "server.pem", RECORDIO_TOKEN="sesame") as (server,):
+    flags, ca_file = certificates(tmp_path)
+    with commands(1, folder, *flags, RECORDIO_TOKEN="sesame") as (server,):
         assert server.url.startswith("https://127.0.0.1:")
         served = epoch_of("photos.rec", service=server.url, token="sesame", ca_file=ca_file)
         assert served == epoch_of(folder / "photos.rec")

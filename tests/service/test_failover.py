@@ -1,6 +1,5 @@
 """Servers that die, stall, differ or talk nonsense."""
 
-import os
 import signal
 import threading
 import time
@@ -12,25 +11,21 @@ from recordio import RecordIOError, RecordIter
 from recordio import transforms as T
 from recordio.loading import wire
 from recordio.service.jobs import Job, Jobs
-from tests.service.support import by_value, commands, epoch_of, fetch, impostor, metric, post, serving
+from tests.service.support import (
+    by_value,
+    commands,
+    epoch_of,
+    fetch,
+    impostor,
+    metric,
+    post,
+    serving,
+    stall,
+    until,
+)
 from tests.support import numbered
 
 OPTIONS = {"batch_size": 2, "shuffle": True, "transform": T.RandomResizedCrop(1000)}
-
-
-def stall(server):
-    server.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, server.pid, os.WSTOPPED)  # A signal takes a moment to arrive.
-
-
-def have_all_sent(urls):
-    """The first steps may all be one server's, with the others' replies still on their way."""
-    deadline = time.monotonic() + 30
-    while not (sent := all(metric(url, "recordio_samples_sent_total") for url in urls)):
-        if time.monotonic() > deadline:
-            break
-        time.sleep(0.05)
-    return sent
 
 
 def test_one_killed_and_one_stalled_in_mid_epoch(folder):
@@ -41,7 +36,8 @@ def test_one_killed_and_one_stalled_in_mid_epoch(folder):
         for step, (theirs, ours) in enumerate(zip(served, local, strict=True)):
             assert by_value(theirs) == by_value(ours)
             if step == 5:
-                assert have_all_sent(urls)
+                # Steps 0 to 5 are one server's reply, so the others may still be making their first.
+                assert until(lambda: all(metric(url, "recordio_samples_sent_total") for url in urls))
                 killed.kill()
                 stall(stalled)
 

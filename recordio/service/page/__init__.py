@@ -10,10 +10,10 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from recordio.service.desk import Desk
 from recordio.service.folder import Folder
 from recordio.service.jobs import Jobs
 from recordio.service.page.views import Views
+from recordio.service.scheduler import Scheduler
 
 FILES = {
     "/": ("index.html", "text/html"),
@@ -32,14 +32,14 @@ class Json(JSONResponse):
         return json.dumps(content, allow_nan=False).encode()
 
 
-def routes(folder: Folder, jobs: Jobs, desk: Desk) -> list[Route]:
+def routes(folder: Folder, jobs: Jobs, scheduler: Scheduler) -> list[Route]:
     views = Views(folder, jobs)
 
     async def show_file(name: str, media_type: str, request: Request) -> Response:
         return Response(resources.files(__name__).joinpath(name).read_bytes(), media_type=media_type)
 
     async def show_view(view: Callable[..., Any], request: Request) -> Response:
-        return Json(await desk.run(partial(view, request.query_params)))
+        return Json(await scheduler.run(partial(view, request.query_params)))
 
     return [Route(path, partial(show_file, *file)) for path, file in FILES.items()] + [
         Route(f"/browse/{view.__name__}", partial(show_view, view))

@@ -17,17 +17,17 @@ from recordio.workers import Background
 
 Result = TypeVar("Result")
 
-# How long, and how much of, finished work is kept for a job that is a little behind.
+# Finished replies are kept for a client that asks for the same batches a little later.
 _SHARED_SECONDS, _SHARED_BYTES = 10, 128 << 20
-_LEAST_REPLY_BYTES = 1 << 17
-_OPENING_THREADS = 4
+_LEAST_REPLY_BYTES = 1 << 17  # What a smaller reply counts as, which bounds their number.
+_SIDE_THREADS = 4
 
 
-class Desk:
+class Scheduler:
     def __init__(self, threads: int, max_requests: int, metrics: Metrics) -> None:
-        # Apart, so that scanning a dataset or drawing the page holds up no batch, and the reverse.
-        self._makers = Background(threads)
-        self._finders, self._others = Background(_OPENING_THREADS), Background(_OPENING_THREADS)
+        # Separate pools, so that scanning a dataset or drawing the page holds up no batch, and the reverse.
+        self._batch_threads = Background(threads)
+        self._job_threads, self._other_threads = Background(_SIDE_THREADS), Background(_SIDE_THREADS)
         self._max_requests, self._metrics = max_requests, metrics
         self._requests = self._bytes = 0
         self._making: dict[Hashable, asyncio.Future[Reply]] = {}
@@ -38,7 +38,8 @@ class Desk:
         metrics.reserved.set_function(lambda: self._bytes)
 
     @contextlib.contextmanager
-    def reserving(self, requests: int = 0, nbytes: int = 0) -> Iterator[None]:
+    def reserve(self, requests: int = 0, nbytes: int = 0) -> Iterator[None]:
+        """Hold a share of the server's requests and memory, or refuse as busy."""
         if self._requests + requests > self._max_requests or self._bytes + nbytes > limits.MAX_SERVED_MEMORY:
             raise Refusal(wire.BUSY, f"the server is busy with {self._requests} requests; try again shortly")
         self._requests, self._bytes = self._requests + requests, self._bytes + nbytes
@@ -48,20 +49,22 @@ class Desk:
             self._requests, self._bytes = self._requests - requests, self._bytes - nbytes
 
     async def run(self, function: Callable[[], Result], for_batches: bool = False) -> Result:
-        return await asyncio.wrap_future((self._finders if for_batches else self._others).submit(function))
+        threads = self._job_threads if for_batches else self._other_threads
+        return await asyncio.wrap_future(threads.submit(function))
 
     async def shared(self, key: Hashable, make: Callable[[], Reply]) -> Reply:
+        """`make()`, unless a request with the same key is being answered or has just been."""
         reply, making = self._made.get(key), self._making.get(key)
         if reply or making:
             self._metrics.shared.inc()
         else:
-            making = self._making[key] = asyncio.wrap_future(self._makers.submit(make))
+            making = self._making[key] = asyncio.wrap_future(self._batch_threads.submit(make))
             making.add_done_callback(partial(self._keep, key))
         # Shielded, as one client that leaves must not cancel the others' work.
         return reply or await asyncio.shield(making)  # type: ignore[arg-type]
 
     def close(self) -> None:
-        for threads in (self._makers, self._finders, self._others):
+        for threads in (self._batch_threads, self._job_threads, self._other_threads):
             threads.close()
 
     def _keep(self, key: Hashable, done: asyncio.Future[Reply]) -> None:

@@ -21,7 +21,7 @@ _WINDOWS_HELD = 3
 
 
 def check_data(data: dict[str, Any]) -> None:
-    """Before anything is built from the options, since a constructor could allocate by them."""
+    """Refuse oversized options before anything is built from them, as a constructor could allocate."""
     for name, most in (("batch_size", limits.MAX_SERVED_ROWS), ("num_parts", limits.MAX_SERVED_PARTS)):
         limit(name, at_least(name, data.get(name, 1), 1), most)
     _count_transforms(data.get("data_shape"), "data_shape", 0)
@@ -30,7 +30,7 @@ def check_data(data: dict[str, Any]) -> None:
 
 
 def kept_bytes(dataset: Dataset, options: Options) -> int:
-    """What a maker holds between requests: weights and their sums, or chunks and their windows."""
+    """The memory that a job holds between requests: weights and their sums, or chunks and their windows."""
     kept = 0 if options.weights is None else 16 * len(dataset)
     if not isinstance(options.shuffle, bool):
         chunks = options.shuffle if isinstance(options.shuffle, Chunks) else Chunks()
@@ -44,7 +44,7 @@ def kept_bytes(dataset: Dataset, options: Options) -> int:
 
 def step_bytes(opened: Opened, maker: Maker) -> int:
     """About what one step's records and draft take, judged by the largest of a few records."""
-    sizes, array_bytes = opened.spread
+    sizes, array_bytes = opened.sampled_sizes
     fixed, recipe = maker.pipeline.image_size(maker.output.fit), Compose(maker.pipeline.image_steps)
     pixels = max(
         (sum(math.prod(fixed or recipe.output_size(size) or size) for size in own) for own in sizes),
