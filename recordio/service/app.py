@@ -19,10 +19,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from recordio import limits, workers
+from recordio import limits
+from recordio.cores import default_threads
 from recordio.errors import RecordIOError
 from recordio.loading import wire
-from recordio.loading.endpoints import Token
+from recordio.loading.client import Token
 from recordio.loading.options import at_least
 from recordio.service import page
 from recordio.service.folder import Folder
@@ -57,7 +58,7 @@ def create_app(
 
     `replicas` is how many such applications share one address, which tells clients how much to ask at once.
     """
-    threads = workers.default_threads() if threads is None else at_least("threads", threads, 1)
+    threads = default_threads() if threads is None else at_least("threads", threads, 1)
     service = _Service(Folder(folder), threads, at_least("max_requests", max_requests, 1), replicas)
     routes = [
         Route("/healthz", _healthy),

@@ -6,7 +6,6 @@ uvicorn alone would accept until no descriptor is left, and wait for ever for a 
 import asyncio
 import contextlib
 import logging
-import resource
 import socket
 import time
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from recordio.loading import wire
 from recordio.service.app import CLIENT_TIMEOUT_SECONDS
+from recordio.storage.files import descriptor_budget
 
 MAX_SERVED_CONNECTIONS = 4096
 MAX_SERVED_HEADER_BYTES = 2**16
@@ -33,12 +33,10 @@ _POLL_SECONDS = 0.01
 _log = logging.getLogger("recordio.service")
 
 
-def max_connections() -> int:
-    """Half of the descriptors are for data files, and connections share the other half."""
-    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if descriptors == resource.RLIM_INFINITY:
-        return MAX_SERVED_CONNECTIONS
-    return min(max(descriptors // 2 - _SPARE_DESCRIPTORS, descriptors // 8), MAX_SERVED_CONNECTIONS)
+def _max_connections() -> int:
+    """Data files have half of the process's descriptors, and connections most of the other half."""
+    half = descriptor_budget()
+    return min(max(half - _SPARE_DESCRIPTORS, half // 4), MAX_SERVED_CONNECTIONS)
 
 
 class _Connection:
@@ -112,7 +110,7 @@ class Server(uvicorn.Server):
             )
         )
         self.config.load()
-        self._app, self._listener, self._max_connections = app, listener, max_connections()
+        self._app, self._listener, self._max_connections = app, listener, _max_connections()
         self._connections: set[_Connection] = set()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:

@@ -5,7 +5,6 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from cachetools import Cache, LRUCache
 
 from recordio import limits
 from recordio.images.pictures import Pictures
+from recordio.lazy import cached_property
 from recordio.loading.portable import SENT_OPENING
 from recordio.records.journal import STAGED
 from recordio.records.names import Names

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from starlette.requests import Request
 
-from recordio.loading.endpoints import TOKEN_VARIABLE
+from recordio.loading.client import TOKEN_VARIABLE
 from recordio.service.refusals import Refusal
 
 

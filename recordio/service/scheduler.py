@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ from recordio.loading import wire
 from recordio.service.jobs import Reply
 from recordio.service.metrics import Metrics
 from recordio.service.refusals import Refusal
-from recordio.workers import Background
+from recordio.workers import Pool
 
 Result = TypeVar("Result")
 
@@ -26,8 +27,8 @@ _SIDE_THREADS = 4
 class Scheduler:
     def __init__(self, threads: int, max_requests: int, metrics: Metrics) -> None:
         # Separate pools, so that scanning a dataset or drawing the page holds up no batch, and the reverse.
-        self._batch_threads = Background(threads)
-        self._job_threads, self._other_threads = Background(_SIDE_THREADS), Background(_SIDE_THREADS)
+        self._batch_threads = Pool(threads)
+        self._job_threads, self._other_threads = Pool(_SIDE_THREADS), Pool(_SIDE_THREADS)
         self._max_requests, self._metrics = max_requests, metrics
         self._requests = self._bytes = 0
         self._making: dict[Hashable, asyncio.Future[Reply]] = {}
@@ -50,7 +51,7 @@ class Scheduler:
 
     async def run(self, function: Callable[[], Result], for_batches: bool = False) -> Result:
         threads = self._job_threads if for_batches else self._other_threads
-        return await asyncio.wrap_future(threads.submit(function))
+        return await _submit(threads, function)
 
     async def shared(self, key: Hashable, make: Callable[[], Reply]) -> Reply:
         """`make()`, unless a request with the same key is being answered or has just been."""
@@ -58,7 +59,7 @@ class Scheduler:
         if reply or making:
             self._metrics.shared.inc()
         else:
-            making = self._making[key] = asyncio.wrap_future(self._batch_threads.submit(make))
+            making = self._making[key] = _submit(self._batch_threads, make)
             making.add_done_callback(partial(self._keep, key))
         # Shielded, as one client that leaves must not cancel the others' work.
         return reply or await asyncio.shield(making)  # type: ignore[arg-type]
@@ -73,3 +74,17 @@ class Scheduler:
             self._metrics.made.inc(done.result().samples)
             if done.result().nbytes <= _SHARED_BYTES:
                 self._made[key] = done.result()
+
+
+def _submit(threads: Pool, function: Callable[[], Result]) -> asyncio.Future[Result]:
+    threads.submit(_resolve, future := Future[Result](), function)
+    return asyncio.wrap_future(future)
+
+
+def _resolve(future: Future[Result], function: Callable[[], Result]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+            del future  # The error's traceback holds this frame, and would make a cycle.

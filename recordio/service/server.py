@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from recordio.images import kernels
-from recordio.loading.endpoints import TOKEN_VARIABLE, Token
+from recordio.loading.client import TOKEN_VARIABLE, Token
 from recordio.service.app import create_app
 from recordio.service.connections import Server
 from recordio.service.guard import is_loopback

@@ -12,15 +12,16 @@ from recordio.buffers import BufferPool
 from recordio.errors import RecordIOError
 from recordio.images import kernels
 from recordio.loading import portable, wire
-from recordio.loading.endpoints import Endpoint, Refused, Service
-from recordio.loading.failover import Servers
+from recordio.loading.client.endpoint import Endpoint, Refused
+from recordio.loading.client.failover import Servers, ServiceTimeout
+from recordio.loading.client.settings import Service
 from recordio.loading.finishing import Draft, Finisher
 from recordio.loading.maker import PREFETCH_BYTES
 from recordio.loading.options import Options
 from recordio.loading.stats import Stats
 from recordio.transforms.pipeline import Output, Pipeline
 
-_MOST_UNDER_WAY = 64
+_MAX_UNDER_WAY = 64
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Client:
         self._steps_a_job: int = plan["steps"]
         job_bytes = self._steps_a_job * plan["step_bytes"] * (4 if self._pipeline.converts else 1)
         self._under_way = threads or min(
-            plan["threads"] + len(service.urls), _MOST_UNDER_WAY, max(2, PREFETCH_BYTES // job_bytes)
+            plan["threads"] + len(service.urls), _MAX_UNDER_WAY, max(2, PREFETCH_BYTES // job_bytes)
         )
         self.pool = BufferPool(keep=(self._under_way + 2) * (self._steps_a_job + 1))
         output = Output(
@@ -93,19 +94,22 @@ class Client:
         self._options = self._short_options = portable.options_to_data(options, opening)
         if isinstance(options.weights, np.ndarray):
             self._short_options = self._options | {"weights": portable.weights_reference(options.weights)}
-        self._servers, self._owner, self._feeds = Servers(service), os.getpid(), 0
+        self._servers, self._pid = Servers(service), os.getpid()
+        self._timed_out: dict[tuple[int, int], str] = {}
 
     def start(self) -> tuple[int, int, int]:
-        if self._owner != os.getpid():
-            # The connections are the parent's too.
-            self._servers, self._owner, self._feeds = Servers(self._service), os.getpid(), 0
+        if self._pid != os.getpid():
+            # A forked child must not use the connections that it shares with its parent.
+            self._servers, self._pid = Servers(self._service), os.getpid()
+        self._timed_out.clear()
         if self._pipeline.converts:
             kernels.expect(len(self._dataset), 0)
-        self._feeds += 1
-        self._servers.resume()
         return self._steps_a_job, self._under_way, self._under_way
 
     def drafts(self, epoch: int, steps: Sequence[int]) -> list[Draft]:
+        # The iterator asks for failed steps again one by one, which must not wait out a second timeout.
+        if message := self._timed_out.pop((epoch, steps[0]), None):
+            raise ServiceTimeout(message)
         request = {
             "dataset": self._dataset.names,
             "options": self._short_options,
@@ -114,28 +118,32 @@ class Client:
             "steps": list(steps),
         }
 
-        def ask(server: Endpoint, patience: float) -> Any:
+        def ask(server: Endpoint, timeout: float) -> Any:
             try:
-                return server.ask(wire.BATCHES, request, patience, self.pool.empty)
+                return server.ask(wire.BATCHES, request, timeout, self.pool.empty)
             except Refused as refusal:
                 if refusal.status != wire.WEIGHTS_UNKNOWN:
                     raise
-            return server.ask(wire.BATCHES, request | {"options": self._options}, patience, self.pool.empty)
+            return server.ask(wire.BATCHES, request | {"options": self._options}, timeout, self.pool.empty)
 
         began = time.perf_counter()
         turn = steps[0] // (self.schedule.stride * self._steps_a_job) + self.schedule.part_index
-        answer = self._servers.ask(ask, turn)
+        try:
+            answer = self._servers.ask(ask, turn)
+        except ServiceTimeout as error:
+            if len(steps) > 1:
+                self._timed_out[epoch, steps[0]] = str(error)
+            raise
         waited = time.perf_counter() - began
         decoding = min(waited, answer["seconds"])
         self._stats.add_work(waited - decoding, decoding)
         return [wire.draft_from_data(draft, epoch) for draft in answer["drafts"]]
 
     def abandon(self) -> None:
-        if self._owner == os.getpid() and self._feeds == 1:
-            self._servers.give_up()
+        """Requests end when their tasks are cancelled."""
 
     def stop(self) -> None:
-        self._feeds -= 1
+        pass
 
     def close(self) -> None:
         self._servers.close()
