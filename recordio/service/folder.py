@@ -15,8 +15,9 @@ from recordio.images.pictures import Pictures
 from recordio.lazy import cached_property
 from recordio.loading.portable import SENT_OPENING
 from recordio.records.journal import STAGED
+from recordio.records.listing import Listing, list_files
 from recordio.records.names import Names
-from recordio.records.shards import Block, find_files
+from recordio.records.shards import Block
 from recordio.rows import DamagedRows
 from recordio.samples.dataset import Dataset
 from recordio.samples.layouts import raise_damage
@@ -129,19 +130,27 @@ class Folder:
         if not os.path.lexists(path):
             path = os.path.normpath(glob.escape(self._prefix) + name)
         try:
-            files = find_files(path) if self._holds(self._prefix + name) else []
+            found = list_files(path) if self._holds(self._prefix + name) else Listing([], [])
         except FileNotFoundError:
-            files = []
+            found = Listing([], [])
+        inside = [
+            *map(self._holds_dataset, found.files),
+            *(self._holds(gap.path or "") for gap in found.gaps),
+        ]
         # A missing file and a link that leads outside get one message, or it would reveal what exists there.
-        if not files or not all(map(self._holds_dataset, files)):
+        if not inside or not all(inside):
             message = f"there is no {name!r} under the served folder, or it has a link that leads outside"
             raise Refusal(404, message, FileNotFoundError)
-        return files
+        return found.complete()
 
     def _holds_dataset(self, path: str) -> bool:
-        own = Names.of(path)[:4]
-        beside = [*own[1:], *(name + STAGED for name in own), os.path.join(os.path.dirname(path), "property")]
-        return self._holds(path) and all(self._holds(name) for name in beside if os.path.islink(name))
+        """A linked `.rec` may be read with the index or manifest beside any link on its way."""
+        for names in Names.along_links(path):
+            own, folder = names[:4], os.path.dirname(names.rec)
+            nearby = [*own, *(name + STAGED for name in own), os.path.join(folder, "property")]
+            if not all(map(self._holds, [folder, *filter(os.path.islink, nearby)])):
+                return False
+        return True
 
     def _holds(self, path: str) -> bool:
         return os.path.join(os.path.realpath(path), "").startswith(self._prefix)
@@ -153,5 +162,5 @@ def contents(cache: LRUCache[Any, Any]) -> dict[Any, Any]:
 
 
 def _stamp(path: str) -> tuple[Any, ...]:
-    found = [os.stat(name) for name in Names.of(path)[:4] if os.path.exists(name)]
+    found = [os.stat(name) for name in Names.for_reading(path)[:4] if os.path.exists(name)]
     return tuple((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in found)

@@ -21,7 +21,6 @@ from recordio.service.folder import Folder, Opened, contents
 from recordio.service.refusals import Refusal, limit
 from recordio.transforms.canvas import enlarging_up_to
 
-_POOLED_BUFFERS = 8
 _UNPACKED_GROWTH = 64  # The most that a byte of msgpack takes as Python objects.
 # Clients are advised to ask for about this much at once, which makes the cost of a request small.
 _BYTES_A_REQUEST, _ROWS_A_REQUEST = 40 << 20, 2048
@@ -86,7 +85,7 @@ class Job:
 class Jobs:
     def __init__(self, folder: Folder, threads: int) -> None:
         self._folder, self._threads = folder, threads
-        self._pool = BufferPool(keep=_POOLED_BUFFERS + threads)
+        self._pool = BufferPool()
         least = math.ceil(limits.MAX_SERVED_CACHE_BYTES / limits.MAX_SERVED_JOBS)
         self._jobs: LRUCache[bytes, Job] = LRUCache(
             limits.MAX_SERVED_CACHE_BYTES, lambda job: max(least, job.kept_bytes)

@@ -18,7 +18,7 @@ from recordio.loading import portable, wire
 from recordio.service.guard import Guard
 from recordio.service.refusals import Refusal
 from tests.service.support import epoch_of, fetch, impostor, post, serving
-from tests.support import numbered
+from tests.support import encoded, numbered, picture
 
 TOKEN = "sesame-0123456789"
 
@@ -150,6 +150,25 @@ def test_nothing_outside_the_folder_is_reached(tmp_path):
         assert fetch(url, "/browse/samples?dataset=link.rec")[0] == 404
 
 
+def test_a_link_brings_nothing_from_outside(tmp_path):
+    inside, outside = tmp_path / "inside", tmp_path / "outside"
+    good, spoilt = numbered(inside / "good.rec", 3), numbered(inside / "spoilt.rec", 3)
+    numbered(outside / "x-00000-of-00002.rec", 3)
+    (outside / "hop.rec").symlink_to(good)
+    (outside / "hop.idx").write_text("0\t0\n")
+    (inside / "spoilt.idx").unlink(missing_ok=True)
+    (inside / "spoilt.idx").symlink_to(outside / "hop.idx")
+    (inside / "a.rec").symlink_to(spoilt)
+    (inside / "b.rec").symlink_to(outside / "hop.rec")
+    (inside / "door").symlink_to(outside)
+    numbered(inside / "set" / "x-00000-of-00002.rec", 3)
+    with serving(inside) as url:
+        assert [post(url, name=name)[0] for name in ("a.rec", "b.rec", "d*/x*.rec")] == [404] * 3
+        with pytest.raises(RecordIOError, match="set/x-00001-of-00002") as raised:
+            RecordIter("set", service=url)
+        assert str(tmp_path) not in str(raised.value)
+
+
 def test_errors_name_files_as_the_client_does(tmp_path):
     (tmp_path / "junk.rec").write_bytes(b"no record at all")
     numbered(tmp_path / "a.rec", 3)
@@ -194,6 +213,21 @@ GROWING = [step("Pad", padding=700, padding_mode="edge")] * 3
 def test_what_would_take_too_much_is_refused(url, options, named):
     status, message = post(url, **options)
     assert status in (400, 413) and named in message and "limit" in message
+
+
+def test_the_limit_on_enlarging_holds_in_every_piece_of_a_batch(tmp_path, monkeypatch):
+    from recordio.transforms import pipeline
+
+    with Writer(tmp_path / "a.rec") as out:
+        for n in range(64):
+            out.write_image(encoded(picture(n, 40, 400 if n == 61 else 40)), 0)
+    monkeypatch.setattr(pipeline, "_PIXELS_A_PIECE", 1)  # Pieces that idle threads could take.
+    monkeypatch.setattr(limits, "MAX_SERVED_BATCH_BYTES", 64 * 3 * 50_000)
+    recipe = [step("Resize", size=100), step("ColorJitter", hue=0.1), step("Resize", size=[8, 8])]
+    with serving(tmp_path, threads=16) as url:
+        for seed in range(10):
+            status, message = post(url, name="a.rec", batch_size=64, seed=seed, transform=recipe)
+            assert status == 400 and "enlarges" in message
 
 
 def test_records_and_chunks_are_limited_by_their_true_size(tmp_path, monkeypatch):

@@ -33,7 +33,7 @@ def test_closing_ends_the_requests_to_a_stalled_server(folder, tmp_path, tls):
         served = RecordIter("photos.rec", **options)
         served.next()
         stall(server)
-        with pytest.raises(SystemExit), signalled(0.5, lambda: (served.close(), sys.exit())):
+        with pytest.raises(SystemExit), served, signalled(0.5, sys.exit):
             list(iter(served.next, None))
         assert until(lambda: loader_threads() <= before)
 

@@ -86,7 +86,7 @@ class Client:
         self._under_way = threads or min(
             plan["threads"] + len(service.urls), _MAX_UNDER_WAY, max(2, PREFETCH_BYTES // job_bytes)
         )
-        self.pool = BufferPool(keep=(self._under_way + 2) * (self._steps_a_job + 1))
+        self.pool = BufferPool()
         output = Output(
             plan["channels_first"], plan["bgr"], plan["fit"] and tuple(plan["fit"]), pool=self.pool
         )
