@@ -3,11 +3,11 @@
 import math
 import operator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 
+from recordio.lazy import cached_property
 from recordio.randomness import Draws, key_of, keyed
 
 LAST_BATCH_MODES = ("pad", "spread", "discard", "partial")
@@ -144,6 +144,7 @@ class Chunked:
         size, parts = schedule.size, schedule.num_parts
         length = how.length(record_bytes)
         self._window = length * how.open
+        self.window_bytes = self._window * record_bytes
         if how.size is None:
             # Else a small dataset is one chunk, and each part sees the same samples for ever.
             length = min(length, max(1, size // (self._CHUNKS_A_PART * parts)))
@@ -179,6 +180,16 @@ class Chunked:
             window, rows = self.window_from(start), np.flatnonzero(starts == start)
             found.append((window, rows, self._mixer_of(window)[members[rows]]))
         return found
+
+    def members_of(self, window: range, steps: range | None) -> np.ndarray:
+        """The places within a window that these steps take, in the order that they do."""
+        taken = np.arange(len(window))
+        if steps is not None:
+            share = self._shares[np.searchsorted(self._shares, window.start, "right") - 1]
+            step = (window.start - share + taken) // self._schedule.batch_size * self._schedule.stride
+            number, off = np.divmod(step - steps.start, steps.step)
+            taken = taken[(off == 0) & (number >= 0) & (number < len(steps))]
+        return self._mixer_of(window)[taken]
 
     def window_from(self, start: int) -> range:
         share_end = self._shares[np.searchsorted(self._shares, start, "right")]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recordio.buffers import BufferPool
+from recordio.workers import check_cancelled
 
 _USERS = "_recordio_users"
 
@@ -24,6 +25,7 @@ class DamagedRows(Exception):
 
 def call_users(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
     """Marks what a user's function raises, so that trying the rows again cannot hide it."""
+    check_cancelled()
     try:
         return function(*arguments, **keywords)
     except Exception as error:

@@ -3,14 +3,17 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from recordio.batch import DataBatch
+from recordio.lazy import cached_property
 from recordio.loading.adapting import Adapter, each_value
+from recordio.loading.cursor import Cursor
 from recordio.loading.options import at_least
 from recordio.randomness import key_of
 
@@ -70,14 +73,11 @@ class Loader(Adapter, IterableDataset[Any]):
             self._go_to(at_least("epoch", epoch, 0))
         super().set_epoch(epoch)
 
-    def next(self) -> Any:
-        arrays = super().next()
+    def _account(self, cursor: Cursor, batch: DataBatch, waited: float, worked: float) -> None:
+        super()._account(cursor, batch, waited, worked)
         # For workers too, the epoch is now used, unless this is one part's peek.
-        if self._taken == min(2, self.schedule.num_parts, len(self._steps)):
+        if cursor is self._cursor and cursor.taken + 1 == min(2, self.schedule.num_parts, len(cursor.steps)):
             self._ledger.begin_at(self.epoch + 1, 0)
-        return arrays
-
-    __next__ = next
 
     def state_dict(self, steps: int | None = None) -> dict[str, Any]:
         """Under a `DataLoader` with workers, `steps` must say how many batches its latest loop has given."""
@@ -113,7 +113,7 @@ class Loader(Adapter, IterableDataset[Any]):
     def _connect(self) -> None:
         super()._connect()
         if self._on_cuda:
-            self._source.pool.allocate = partial(_pinned, self.device)
+            self._producer.pool.allocate = partial(_pinned, self.device)
 
     def _go_to(self, epoch: int, consumed: int = 0) -> None:
         super()._go_to(epoch, consumed)

@@ -7,6 +7,7 @@ one call into C, which an interrupt cannot split.
 
 import _thread
 import atexit
+import contextvars
 import os
 import sys
 import threading
@@ -251,7 +252,7 @@ def share(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Res
     pool = getattr(_current, "pool", None)
     if pool is None or len(items) < 2:
         return [function(item) for item in items]
-    offered = [pool.submit(function, item) for item in items]
+    offered = [pool.submit(contextvars.copy_context().run, function, item) for item in items]
     try:
         # Doing here whatever nobody has begun means that no task ever waits on the queue.
         own = {at: call() for at, task in enumerate(offered) if (call := task.claim())}

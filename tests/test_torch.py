@@ -226,4 +226,4 @@ def test_memory_is_not_reused_while_the_gpu_needs_it(path, late):
             copies.append(images.clone())
     for found, (expected, _) in zip(copies, Loader(source, 8, **options), strict=True):
         assert torch.equal(found.cpu(), expected)
-    assert torch.from_numpy(loader._source.pool.empty((1 << 20,))).is_pinned()
+    assert torch.from_numpy(loader._producer.pool.empty((1 << 20,))).is_pinned()

@@ -1,13 +1,14 @@
 """What the loaders for PyTorch and JAX share: batches in their samples' form, sent one step ahead."""
 
-import contextlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from recordio.batch import DataBatch
-from recordio.loading.iterator import Made, RecordIter
+from recordio.loading.iterator import RecordIter
+from recordio.loading.prefetch import Made, Prefetcher
 
 
 class Adapter(RecordIter):
@@ -28,14 +29,6 @@ class Adapter(RecordIter):
         if "label_dtype" not in options and self.dataset.has_class_labels:
             self._options.label_dtype = "int64"
 
-    def next(self) -> Any:
-        return self._unbox(super().next())
-
-    __next__ = next
-
-    def batches(self, epoch: int, steps: slice = slice(None), consumed: int = 0) -> Iterator[Any]:
-        return (self._unbox(batch) for batch in super().batches(epoch, steps, consumed))
-
     def __repr__(self) -> str:
         return super().__repr__().replace("RecordIter", type(self).__name__, 1)
 
@@ -48,21 +41,19 @@ class Adapter(RecordIter):
         """Whether moving takes time that the loop's step could hide."""
         return True
 
-    def _made(self, epoch: int, steps: range) -> Generator[Made, None, None]:
-        self._source.finish.keeps_filler = self._padded
-        with contextlib.closing(super()._made(epoch, steps)) as feed:
-            sent = ((self._box(batch), skipped) for batch, skipped in feed)
-            yield from _one_behind(sent) if self._sends_ahead else sent
+    def _connect(self) -> None:
+        super()._connect()
+        self._producer.finish.keeps_filler = self._padded
 
-    def _box(self, batch: DataBatch) -> DataBatch:
-        """Until it is delivered, a batch's `data` holds only the call that gives its arrays."""
+    def _take(self, prefetcher: Prefetcher) -> Made:
+        made = prefetcher.take(self._start_sending, self._sends_ahead)
+        arrays, self.batch = made.deliver()
+        return made._replace(deliver=lambda: arrays)
+
+    def _start_sending(self, batch: DataBatch) -> Callable[[], Any]:
         batch = batch if self._padded else batch.unpadded()
-        batch.data, batch.names = [self._send(self._shaped(batch))], ()
-        return batch
-
-    def _unbox(self, batch: DataBatch) -> Any:
-        self.batch = batch
-        return batch.data.pop()()
+        arrays, bare = self._send(self._shaped(batch)), replace(batch, data=[], names=())
+        return lambda: (arrays(), bare)
 
     def _shaped(self, batch: DataBatch) -> Any:
         shaped: Any = tuple(batch.data)
@@ -87,19 +78,3 @@ def each_value(function: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (tuple, list):
         return type(value)(each_value(function, entry) for entry in value)
     return function(value)
-
-
-def _one_behind(feed: Iterator[Made]) -> Iterator[Made]:
-    """Yields each item once the next has been taken. An error still comes in its own turn."""
-    held: list[Made] = []
-    while True:
-        try:
-            held.append(next(feed))
-        except StopIteration:
-            yield from held
-            return
-        except Exception:
-            yield from held
-            raise
-        if len(held) == 2:
-            yield held.pop(0)

@@ -5,22 +5,23 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain, count, islice, pairwise
-from typing import Protocol
 
 import numpy as np
 
 from recordio.buffers import BufferPool
 from recordio.errors import RecordIOError
 from recordio.images import kernels
+from recordio.lazy import cached_property
 from recordio.loading.collate import Stack
 from recordio.loading.finishing import Draft, Finisher
 from recordio.loading.options import Options
+from recordio.loading.prefetch import PREFETCH_BYTES, Run
+from recordio.loading.readahead import ReadAhead
 from recordio.loading.sampling import Sampler
 from recordio.loading.stats import Stats
-from recordio.loading.windows import Windows
-from recordio.order import Chunked, Schedule, draws_for
+from recordio.order import Chunked, draws_for
 from recordio.rows import DamagedRows, Rows
 from recordio.samples.dataset import Dataset
 from recordio.samples.recognition import spread_of
@@ -32,34 +33,6 @@ DEFAULT_SIZE = (224, 224)
 # A job takes several small steps at once, so that Python's cost for each call is shared by many rows.
 _JOB_BYTES = 40 << 20
 _MOST_IMAGES_A_JOB, _MOST_ROWS_A_JOB = 256, 2048
-PREFETCH_BYTES = 1 << 30
-
-
-class Source(Protocol):
-    """Where a `RecordIter` gets its batches: a `Maker`, or a server."""
-
-    schedule: Schedule
-    # Where batches' memory comes from.
-    pool: BufferPool
-
-    @property
-    def fingerprint(self) -> str: ...
-
-    def start(self) -> tuple[int, int, int]:
-        """Get ready. Returns the steps that a job takes, the threads, and the jobs to keep under way."""
-
-    def drafts(self, epoch: int, steps: Sequence[int]) -> list[Draft]: ...
-
-    @property
-    def finish(self) -> Finisher: ...
-
-    def abandon(self) -> None:
-        """The jobs under way are no longer wanted, and may fail if that ends them sooner."""
-
-    def stop(self) -> None:
-        """End any work in the background. `start` may follow."""
-
-    def close(self) -> None: ...
 
 
 class Maker:
@@ -71,7 +44,7 @@ class Maker:
         self.dataset, self.options, self._threads, self._stats = dataset, options, threads, stats
         self.schedule = options.schedule(len(dataset))
         self.pipeline = Pipeline([dataset.transform, options.transform])
-        self.pool = BufferPool(keep=threads + 3)
+        self.pool = BufferPool()
         self._channels = dataset.channels if options.channels == "RGB" else options.channels
         self._sampler = Sampler(dataset, options, self.schedule)
         self._convert = convert
@@ -94,7 +67,7 @@ class Maker:
     def finish(self) -> Finisher:
         return Finisher(self.options, self.pipeline, self.output)
 
-    def start(self) -> tuple[int, int, int]:
+    def start(self, epoch: int, wanted: range | None) -> Run:
         shards, options, threads = self.dataset.shards, self.options, self._threads
         stored = shards.nbytes // max(1, len(shards))
         has_images = self.dataset.layout.has_images
@@ -113,15 +86,20 @@ class Maker:
         jobs = min(threads + 1, max(2, PREFETCH_BYTES // max(1, steps * options.batch_size * row_bytes)))
         busy = max(1, min(jobs, len(self.schedule.steps())))
         self.output = replace(self.output, pieces=math.ceil(threads / busy))
-        return steps, threads, jobs
+        ahead = self.read_ahead(wanted)
+        return Run(partial(self.drafts, epoch, ahead=ahead), steps, threads, jobs, ahead.close)
 
-    def drafts(self, epoch: int, steps: Sequence[int]) -> list[Draft]:
+    def read_ahead(self, steps: range | None) -> ReadAhead:
+        dataset = self.dataset
+        return ReadAhead(self._read, lambda at: dataset.shards.stored_sizes(dataset.records_at(at)), steps)
+
+    def drafts(self, epoch: int, steps: Sequence[int], ahead: ReadAhead) -> list[Draft]:
         slotted = [self.schedule.slots(step) for step in steps]
         slots = np.fromiter(chain.from_iterable(chain.from_iterable(slotted)), np.int64)
         try:
-            rows, positions = self._load(epoch, slots)
+            rows, positions = self._load(epoch, slots, ahead)
         except DamagedRows:
-            return [self._around_damage(epoch, real, filler) for real, filler in slotted]
+            return [self._around_damage(epoch, real, filler, ahead) for real, filler in slotted]
         except (OSError, MemoryError, RecordIOError):
             raise
         except Exception as error:
@@ -133,12 +111,6 @@ class Maker:
             own = slice(first, first := first + len(real) + len(filler))
             drafts.append(self._draft(rows[own], epoch, slots[own], positions[own], len(filler)))
         return drafts
-
-    def abandon(self) -> None:
-        pass
-
-    def stop(self) -> None:
-        self._windows.close()
 
     def close(self) -> None:
         self.pool.clear()
@@ -154,13 +126,12 @@ class Maker:
     def _read_with(self, compiled: bool) -> None:
         # Not a method: a cycle through `self` would keep a dropped iterator's memory until a collection.
         self._read = partial(self.dataset.read, compiled=compiled)
-        self._windows = Windows(self._read)
 
-    def _load(self, epoch: int, slots: np.ndarray) -> tuple[Rows, np.ndarray]:
+    def _load(self, epoch: int, slots: np.ndarray, ahead: ReadAhead | None = None) -> tuple[Rows, np.ndarray]:
         began = time.perf_counter()
         order, positions = self._sampler.order(epoch), self._positions(epoch, slots)
-        if isinstance(order, Chunked):
-            block = self._windows.block(order, slots, positions, slots < len(self.dataset))
+        if ahead and isinstance(order, Chunked):
+            block = ahead.block(order, slots, positions, slots < len(self.dataset))
         else:
             block = self._read(positions)
         read = time.perf_counter()
@@ -182,7 +153,7 @@ class Maker:
                     error.add_note(str(self.dataset.damage(position, f"raised for sample {position}")))
                     return
 
-    def _around_damage(self, epoch: int, real: range, filler: range) -> Draft:
+    def _around_damage(self, epoch: int, real: range, filler: range, ahead: ReadAhead) -> Draft:
         """Load one step again and again, each time with more filler in place of what proved damaged."""
         damaged: dict[int, str] = {}
         own = dict(zip(real, self._positions(epoch, np.array(real, np.int64)).tolist(), strict=True))
@@ -194,7 +165,7 @@ class Maker:
             missing = len(real) + len(filler) - len(good)
             slots = np.array([*good, *islice(self._spare_slots(epoch, filler.start, damaged), missing)])
             try:
-                rows, positions = self._load(epoch, slots)
+                rows, positions = self._load(epoch, slots, ahead)
             except DamagedRows as damage:
                 at = self._positions(epoch, slots)
                 damaged |= {int(at[row]): reason for row, reason in damage.reasons.items()}

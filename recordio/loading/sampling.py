@@ -1,11 +1,10 @@
 """Which order a dataset is gone through in, for each epoch."""
 
-from functools import lru_cache
-
 import numpy as np
 
 from recordio import order
 from recordio.loading.options import Options
+from recordio.order import Order
 from recordio.samples.dataset import Dataset
 
 
@@ -14,9 +13,17 @@ class Sampler:
         self._options, self._schedule = options, schedule
         self._record_bytes = dataset.shards.nbytes // max(1, len(dataset.shards))
         self._cumulative = None if options.weights is None else np.cumsum(_weights(dataset, options))
-        self.order = lru_cache(2)(self._order)
+        self._recent: dict[int, Order] = {}
 
-    def _order(self, epoch: int) -> order.Order:
+    def order(self, epoch: int) -> Order:
+        """The same object for all of an epoch's jobs, which share what it has worked out."""
+        if (known := self._recent.get(epoch)) is None:
+            for old in list(self._recent)[:-1]:
+                self._recent.pop(old, None)
+            known = self._recent.setdefault(epoch, self._order(epoch))
+        return known
+
+    def _order(self, epoch: int) -> Order:
         shuffle, seed = self._options.shuffle, self._options.seed
         if self._cumulative is not None:
             return order.Weighted(self._cumulative, seed, epoch)

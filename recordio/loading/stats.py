@@ -1,9 +1,10 @@
 """Where an iterator's time went."""
 
-import threading
 from dataclasses import dataclass
 
-_lock = threading.Lock()
+from recordio import workers
+
+_lock = workers.Lock()
 _STARVED_ABOVE = 0.1
 
 
@@ -32,6 +33,12 @@ class Stats:
         with _lock:
             self.reading += reading
             self.decoding += decoding
+
+    def add_batch(self, samples: int, waiting: float, working: float) -> None:
+        self.batches += 1
+        self.samples += samples
+        self.waiting += waiting
+        self.working += working
 
     def __str__(self) -> str:
         return (

@@ -208,7 +208,7 @@ def _infer_schema(
     found: dict[str, schemas.Schema] = {}
     votes: Counter[str] = Counter()
     for _, block in blocks(shards, records):
-        for row in range(len(block)):
+        for row in sorted(set(range(len(block))) - set(block.errors)):
             with contextlib.suppress(ValueError):
                 own = schemas.schema_of(unpack(block[row]))
                 family = repr(sorted((name, schemas.rigid(field)) for name, field in own.items()))
