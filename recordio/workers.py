@@ -14,7 +14,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 from queue import SimpleQueue
@@ -305,16 +304,3 @@ def restore_switch_interval(user: object) -> None:
 
 def _switch_interval() -> int:
     return round(sys.getswitchinterval() * 1e6)
-
-
-class Background:
-    """Threads for work that is wanted later, started when there is some."""
-
-    def __init__(self, threads: int = 1) -> None:
-        self._pool = ThreadPoolExecutor(threads, "recordio")
-
-    def submit(self, function: Callable[[], Result]) -> Future[Result]:
-        return self._pool.submit(function)
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)

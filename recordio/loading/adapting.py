@@ -47,6 +47,7 @@ class Adapter(RecordIter):
 
     def _take(self, prefetcher: Prefetcher) -> Made:
         made = prefetcher.take(self._start_sending, self._sends_ahead)
+        assert made.deliver is not None
         arrays, self.batch = made.deliver()
         return made._replace(deliver=lambda: arrays)
 

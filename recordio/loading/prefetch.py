@@ -13,7 +13,7 @@ from recordio import workers
 from recordio.batch import DataBatch
 from recordio.buffers import BufferPool
 from recordio.errors import CorruptRecordError
-from recordio.loading.finishing import Draft
+from recordio.loading.finishing import Draft, Finisher
 from recordio.loading.stats import Stats
 from recordio.order import Schedule
 from recordio.rows import is_users
@@ -46,7 +46,7 @@ class Producer(Protocol):
     def start(self, epoch: int, steps: range) -> Run: ...
 
     @property
-    def finish(self) -> Callable[[Draft], DataBatch]: ...
+    def finish(self) -> Finisher: ...
 
     def close(self) -> None: ...
 
@@ -91,7 +91,9 @@ class Prefetcher:
         left, self._left = self._left, range(0)  # So that an interrupt below cannot leave it out of step.
         for at in range(min(len(left), 1 + send_next)):
             if at == len(self._made):
-                self._made += next(self._results, None) or _cancelled()
+                if not (job := next(self._results, [])):
+                    raise workers.Cancelled
+                self._made += job
             if isinstance(made := self._made[at], Exception):
                 break
             if made.deliver is None:
@@ -115,10 +117,6 @@ class Prefetcher:
             self._results.close()
         workers.restore_switch_interval(self._pool)
         self._running.discard(self)
-
-
-def _cancelled() -> list[Made]:
-    raise workers.Cancelled
 
 
 def _job(

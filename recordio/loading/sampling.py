@@ -5,6 +5,7 @@ import numpy as np
 from recordio import order
 from recordio.loading.options import Options
 from recordio.order import Order
+from recordio.rows import DamagedRows
 from recordio.samples.dataset import Dataset
 
 
@@ -40,8 +41,23 @@ def _weights(dataset: Dataset, options: Options) -> np.ndarray:
                 f"there are {len(options.weights)} weights for the {len(dataset)} samples of {dataset}"
             )
         return options.weights
-    labels = dataset.labels
+    intact = np.ones(len(dataset), bool)
+    while True:
+        try:
+            labels = dataset.layout.labels(dataset.shards, dataset.records_at(np.flatnonzero(intact)))
+            break
+        except DamagedRows as damage:
+            positions = np.flatnonzero(intact)[list(damage.reasons)]
+            if (
+                options.on_error == "raise"
+                or len(dataset) - intact.sum() + len(positions) > options.max_skipped
+            ):
+                raise dataset.damage(positions[0], next(iter(damage.reasons.values()))) from None
+            intact[positions] = False
     if not isinstance(labels, np.ndarray) or labels.ndim != 1:
         raise ValueError(f'weights="balanced" needs one label for each sample, which {dataset} lacks')
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    return 1 / counts[classes]
+    # A record whose label is damaged belongs to no class, so it is never drawn.
+    weights = np.zeros(len(dataset))
+    weights[intact] = 1 / counts[classes]
+    return weights

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from isal.isal_zlib import crc32
 from recordio.errors import CorruptRecordError
 from recordio.images.codec import ImageError
 from recordio.images.pictures import Pictures
+from recordio.lazy import cached_property
 from recordio.randomness import Draws
 from recordio.records.shards import Block, Shards
 from recordio.rows import DamagedRows, Rows

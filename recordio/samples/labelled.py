@@ -109,7 +109,9 @@ def stored_labels(shards: Shards, records: np.ndarray) -> tuple[np.ndarray, np.n
     every_width, every_value = map(np.concatenate, zip(*map(_labels_of_file, shards.readers), strict=True))
     widths = every_width[records]
     if not widths.all():
-        raise DamagedRows({int(np.argmin(widths)): "it is damaged, so its label is unknown"})
+        raise DamagedRows(
+            dict.fromkeys(np.flatnonzero(widths == 0).tolist(), "it is damaged, so its label is unknown")
+        )
     ends = np.cumsum(widths)
     return widths, every_value[
         np.arange(ends[-1]) + np.repeat(np.cumsum(every_width)[records] - ends, widths)

@@ -5,12 +5,13 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
-from recordio import limits
+from recordio import limits, workers
 from recordio.buffers import BufferPool
 from recordio.loading import portable, wire
 from recordio.loading.maker import Maker
@@ -45,7 +46,9 @@ class Job:
         # One pool for all jobs, so that the idle memory does not grow with their number.
         maker.pool = pool
         self.step_bytes = quotas.step_bytes(opened, maker)
-        maker.start()
+        maker.start(0, None)
+        self._ahead = maker.read_ahead(None)
+        self._guard = workers.when_dropped(partial(self._ahead.close, 0))
         most = min(_BYTES_A_REQUEST // self.step_bytes, _ROWS_A_REQUEST // options.batch_size)
         steps = max(1, min(most, len(maker.schedule.steps()) // (4 * threads)))
         # Here, as some of it is read from the files, which the event loop must not wait for.
@@ -72,7 +75,7 @@ class Job:
     def drafts(self, epoch: int, steps: Sequence[int]) -> list[Any]:
         rows = len(steps) * self.maker.options.batch_size
         with enlarging_up_to(limits.MAX_SERVED_BATCH_BYTES // (3 * rows)):
-            return self.maker.drafts(epoch, steps)
+            return self.maker.drafts(epoch, steps, self._ahead)
 
     def reply(self, epoch: int, steps: Sequence[int]) -> Reply:
         began = time.perf_counter()

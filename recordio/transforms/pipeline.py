@@ -35,7 +35,7 @@ class Output:
     convert: bool = True
     # How many threads would be idle unless a job shared its rows.
     pieces: int = 1
-    pool: BufferPool = field(default_factory=lambda: BufferPool(keep=2))
+    pool: BufferPool = field(default_factory=BufferPool)
 
 
 class Pipeline:

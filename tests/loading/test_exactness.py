@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from recordio import Chunks, Dataset, NoOpCollate, RecordIter, Stack, Writer
+from recordio import Chunks, Dataset, NoOpCollate, Reader, RecordIter, Stack, Writer
 from recordio import transforms as T
 from tests.support import contents, numbered
 
@@ -55,6 +55,43 @@ def test_each_sample_once_with_a_true_pad(
             assert batch.position.tolist() == batch.targets[:real].tolist() + [count] * batch.pad
         seen += real_labels(alone)
     assert sorted(seen) == list(range(count))
+
+
+@pytest.fixture(scope="module")
+def damaged(tmp_path_factory):
+    """Forty samples, of which these fail their checksums: some are among those looked at on opening."""
+    path, spoilt = numbered(tmp_path_factory.mktemp("damaged") / "a.rec", 40), {0, 7, 8, 21, 39}
+    data = bytearray(path.read_bytes())
+    for position in spoilt:
+        data[Reader(path).offsets[position] + 12 + 30 * (position % 2)] ^= 1
+    path.write_bytes(data)
+    return path, spoilt
+
+
+@given(
+    batch_size=st.integers(1, 12),
+    parts=st.integers(1, 4),
+    threads=st.integers(1, 4),
+    epoch=st.integers(0, 1000),
+    order=st.one_of(
+        shuffles.map(lambda shuffle: {"shuffle": shuffle}),
+        st.sampled_from([{"weights": "balanced"}, {"weights": np.arange(1, 41)}]),
+    ),
+    last_batch=st.sampled_from(["pad", "spread"]),
+)
+def test_each_intact_sample_once_around_damage(damaged, forty, batch_size, parts, threads, epoch, order, last_batch):
+    path, spoilt = damaged
+    for part in range(parts):
+        options = order | {"num_parts": parts, "part_index": part, "last_batch": last_batch}
+        batches = RecordIter(path, batch_size, threads=threads, on_error="skip", **options)
+        batches.set_epoch(epoch)
+        made = list(batches)
+        if isinstance(order.get("weights"), str):
+            options["weights"] = [position not in spoilt for position in range(40)]
+        dealt = real_labels(epoch_of(forty, epoch, batch_size, **options))
+        assert real_labels(made) == [label for label in dealt if label not in spoilt]
+        assert [error.key for error in batches.skipped] == [label for label in dealt if label in spoilt]
+        assert {len(batch.index) for batch in made} == {batch_size}
 
 
 def test_order_and_augmentation_know_nothing_of_batch_size_or_parts(forty):
@@ -203,3 +240,21 @@ def test_chunks_read_long_runs_and_little_more_than_a_share(tmp_path, monkeypatc
         ].tolist()
     assert sum(map(len, asked)) <= 1020
     assert sum(1 + (np.diff(positions) != 1).sum() for positions in asked) <= 20
+
+
+@pytest.mark.parametrize("steps", [slice(None), slice(1, None, 3)])
+def test_chunks_read_by_bytes_and_only_what_their_steps_take(tmp_path, monkeypatch, steps):
+    with Writer(tmp_path / "a.rec") as out:
+        for number in range(2000):
+            out.write(number.to_bytes(8) * (1000 if number >= 1900 else 1))
+    options = {"shuffle": Chunks(50, 2), "threads": 1}
+    expected = list(map(contents, RecordIter(tmp_path, 4, **options)))[steps]
+    dataset, asked = Dataset(tmp_path), []
+    read = dataset.shards.read_block
+    monkeypatch.setattr(dataset.shards, "read_block", lambda at, **how: asked.append(at) or read(at, **how))
+    monkeypatch.setattr("recordio.loading.readahead._LEAST_STAGE_BYTES", 100_000)
+    monkeypatch.setattr("recordio.loading.maker._MOST_IMAGES_A_JOB", 4)
+    monkeypatch.setattr("recordio.loading.maker._MOST_ROWS_A_JOB", 4)
+    assert list(map(contents, RecordIter(dataset, 4, **options).batches(0, steps))) == expected
+    assert max(dataset.shards.stored_sizes(positions).sum() for positions in asked) < 110_000
+    assert sum(map(len, asked)) == 4 * len(expected)

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from recordio.loading.client.endpoint import Endpoint, Refused
 from recordio.loading.client.failover import Servers, ServiceTimeout
 from recordio.loading.client.settings import Service
 from recordio.loading.finishing import Draft, Finisher
-from recordio.loading.maker import PREFETCH_BYTES
 from recordio.loading.options import Options
+from recordio.loading.prefetch import PREFETCH_BYTES, Run
 from recordio.loading.stats import Stats
 from recordio.transforms.pipeline import Output, Pipeline
 
@@ -95,20 +96,18 @@ class Client:
         if isinstance(options.weights, np.ndarray):
             self._short_options = self._options | {"weights": portable.weights_reference(options.weights)}
         self._servers, self._pid = Servers(service), os.getpid()
-        self._timed_out: dict[tuple[int, int], str] = {}
 
-    def start(self) -> tuple[int, int, int]:
+    def start(self, epoch: int, steps: range) -> Run:
         if self._pid != os.getpid():
             # A forked child must not use the connections that it shares with its parent.
             self._servers, self._pid = Servers(self._service), os.getpid()
-        self._timed_out.clear()
         if self._pipeline.converts:
             kernels.expect(len(self._dataset), 0)
-        return self._steps_a_job, self._under_way, self._under_way
+        return Run(partial(self._drafts, epoch, {}), self._steps_a_job, self._under_way, self._under_way)
 
-    def drafts(self, epoch: int, steps: Sequence[int]) -> list[Draft]:
+    def _drafts(self, epoch: int, timed_out: dict[int, str], steps: Sequence[int]) -> list[Draft]:
         # The iterator asks for failed steps again one by one, which must not wait out a second timeout.
-        if message := self._timed_out.pop((epoch, steps[0]), None):
+        if message := timed_out.pop(steps[0], None):
             raise ServiceTimeout(message)
         request = {
             "dataset": self._dataset.names,
@@ -132,18 +131,12 @@ class Client:
             answer = self._servers.ask(ask, turn)
         except ServiceTimeout as error:
             if len(steps) > 1:
-                self._timed_out[epoch, steps[0]] = str(error)
+                timed_out[steps[0]] = str(error)
             raise
         waited = time.perf_counter() - began
         decoding = min(waited, answer["seconds"])
         self._stats.add_work(waited - decoding, decoding)
         return [wire.draft_from_data(draft, epoch) for draft in answer["drafts"]]
-
-    def abandon(self) -> None:
-        """Requests end when their tasks are cancelled."""
-
-    def stop(self) -> None:
-        pass
 
     def close(self) -> None:
         self._servers.close()
