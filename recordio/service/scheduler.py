@@ -14,7 +14,7 @@ from recordio.loading import wire
 from recordio.service.jobs import Reply
 from recordio.service.metrics import Metrics
 from recordio.service.refusals import Refusal
-from recordio.workers import Background, Pool
+from recordio.workers import Pool
 
 Result = TypeVar("Result")
 
@@ -27,7 +27,7 @@ _SIDE_THREADS = 4
 class Scheduler:
     def __init__(self, threads: int, max_requests: int, metrics: Metrics) -> None:
         # Separate pools, so that scanning a dataset or drawing the page holds up no batch, and the reverse.
-        self._batch_threads = Background(threads)
+        self._batch_threads = Pool(threads)
         self._job_threads, self._other_threads = Pool(_SIDE_THREADS), Pool(_SIDE_THREADS)
         self._max_requests, self._metrics = max_requests, metrics
         self._requests = self._bytes = 0
@@ -76,7 +76,7 @@ class Scheduler:
                 self._made[key] = done.result()
 
 
-def _submit(threads: Pool | Background, function: Callable[[], Result]) -> asyncio.Future[Result]:
+def _submit(threads: Pool, function: Callable[[], Result]) -> asyncio.Future[Result]:
     threads.submit(partial(_resolve, future := Future[Result](), function))
     return asyncio.wrap_future(future)
 

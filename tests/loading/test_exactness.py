@@ -79,7 +79,9 @@ def damaged(tmp_path_factory):
     ),
     last_batch=st.sampled_from(["pad", "spread"]),
 )
-def test_each_intact_sample_once_around_damage(damaged, forty, batch_size, parts, threads, epoch, order, last_batch):
+def test_each_intact_sample_once_around_damage(
+    damaged, forty, batch_size, parts, threads, epoch, order, last_batch
+):
     path, spoilt = damaged
     for part in range(parts):
         options = order | {"num_parts": parts, "part_index": part, "last_batch": last_batch}

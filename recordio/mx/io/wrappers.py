@@ -1,11 +1,11 @@
 """Iterators over other iterators."""
 
-from concurrent.futures import Future, wait
+from contextlib import suppress
 from typing import Any
 
 from recordio.batch import DataDesc
 from recordio.mx.io.protocol import BatchIter, DataBatch
-from recordio.workers import Background
+from recordio.workers import Pool, Task, when_dropped
 
 
 class ResizeIter(BatchIter):
@@ -48,8 +48,9 @@ class PrefetchingIter(BatchIter):
             raise ValueError("PrefetchingIter needs at least one iterator")
         self.rename_data, self.rename_label = rename_data, rename_label
         super().__init__(self.provide_data[0][1][0])
-        self._threads = [Background() for _ in self.iters]
-        self._coming: list[Future[DataBatch | None]] = []
+        self._pool = Pool(len(self.iters))
+        self._guard = when_dropped(self._pool.close)
+        self._coming: list[Task[DataBatch | None]] = []
 
     @property
     def provide_data(self) -> list[Any]:
@@ -60,7 +61,9 @@ class PrefetchingIter(BatchIter):
         return _renamed([inner.provide_label for inner in self.iters], self.rename_label)
 
     def reset(self) -> None:
-        wait(self._coming)
+        for coming in self._coming:
+            with suppress(Exception):  # Of a batch that nobody will ask for.
+                coming.result()
         self._coming = []
         for inner in self.iters:
             inner.reset()
@@ -78,11 +81,8 @@ class PrefetchingIter(BatchIter):
         first = batches[0]
         return DataBatch(data, label, first.pad, first.index, None, self.provide_data, self.provide_label)
 
-    def _ask(self) -> list[Future[DataBatch | None]]:
-        return [
-            thread.submit(lambda inner=inner: _next_or_none(inner))  # type: ignore[misc]
-            for thread, inner in zip(self._threads, self.iters, strict=True)
-        ]
+    def _ask(self) -> list[Task[DataBatch | None]]:
+        return [self._pool.submit(_next_or_none, inner) for inner in self.iters]
 
 
 def _next_or_none(batches: Any) -> DataBatch | None:
