@@ -1,14 +1,26 @@
-"""How the kernels are compiled, and cached on disk. Importing this imports Numba."""
+"""Marking functions as kernels, and their machine code as bytes. Importing this imports Numba.
+
+`recordio.native.load` is the way to use a module of kernels.
+"""
 
 import hashlib
+import os
+import pickle
+import re
 import sys
 from collections.abc import Callable
-from functools import cache
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core import event
+import numpy as np
+from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.serialize import dumps
 from numba.extending import register_jitable
 
 # Without Numba's runtime nothing counts references, which would cost more than the work itself.
@@ -19,14 +31,7 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 
-# What kernels are built from, besides the file of their entry.
-_SOURCES = (
-    "jit.py",
-    "limits.py",
-    "images/geometry.py",
-    "images/compiled/**/*.py",
-    "transforms/operations.py",
-)
+_IMPORT = re.compile(r"^from (recordio[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 Record = Any  # An element of a structured array, passed by reference.
 
@@ -42,42 +47,73 @@ def inlined_kernel(function: Callable[..., Any]) -> Any:
 
 
 def entry(function: Callable[..., Any], signature: Any) -> Any:
-    """Load or compile a kernel that Python calls, and that releases the GIL."""
-    # Numba notices changes to the function's own file only, but it names its cache after the function.
-    function.__qualname__ += f"_{_digest()}"
-    try:
-        compiled = numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
-        # The public form first imports the whole compiler, and SciPy, which takes ten times as long.
-        compiled._cache.load_overload = getattr(
-            compiled._cache, "_load_overload", compiled._cache.load_overload
-        )
-    except RuntimeError:  # Neither the package's folder nor the user's cache folder can be written.
-        compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    with event.install_listener("numba:compile", _Announcer()):
-        try:
-            compiled.compile(signature)
-        except OSError:  # A full disk loses only the cache.
-            if not compiled.signatures:
-                raise
-    compiled.disable_compile()
-    return compiled
+    """A kernel that Python calls, and that releases the GIL. It has no code until its module is loaded."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher.entry_signature = signature
+    return dispatcher
 
 
-@cache
-def _digest() -> str:
-    here = Path(__file__).parent
-    sources = [path for pattern in _SOURCES for path in sorted(here.glob(pattern))]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+class MachineCode:
+    """The code of all the entries that a module defines or imports by name."""
+
+    def __init__(self, module_name: str) -> None:
+        if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+            raise RuntimeError("NUMBA_DISABLE_JIT is set")
+        self.module: ModuleType = import_module(module_name)
+        self._entries = [value for value in vars(self.module).values() if hasattr(value, "entry_signature")]
+        self.key = self._key()
+
+    def compile(self) -> bytes:
+        for dispatcher in self._entries:
+            dispatcher.compile(dispatcher.entry_signature)
+        results = [result for dispatcher in self._entries for result in dispatcher.overloads.values()]
+        if any(result.library.has_dynamic_globals for result in results):
+            raise RuntimeError("a kernel holds an address, which another process cannot use")
+        return dumps([result._reduce() for result in results])
+
+    def install(self, code: bytes) -> None:
+        # As Numba's own cache does, but without importing its whole compiler, which takes ten times as long.
+        with global_compiler_lock:
+            for dispatcher, parts in zip(self._entries, pickle.loads(code), strict=True):
+                if not dispatcher.overloads:
+                    dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *parts))
+                dispatcher.disable_compile()
+
+    def folders(self) -> list[Path]:
+        """Where the code may be cached, best first."""
+        if chosen := numba.config.CACHE_DIR:  # type: ignore[attr-defined]
+            return [Path(chosen, "recordio")]
+        users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        return [Path(__file__).parent / "__pycache__", Path(users, "recordio")]
+
+    def _key(self) -> str:
+        """A hash of all that shapes the code: the sources, the compiler, and the CPU's name and features."""
+        sources: dict[str, str] = {}
+        for dispatcher in self._entries:
+            _add_sources(dispatcher.py_func.__module__, sources)
+        with global_compiler_lock:
+            cpu = cpu_target.target_context.codegen().magic_tuple()
+        versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+        settings = [getattr(numba.config, name) for name in ("OPT", "LOOP_VECTORIZE", "BOUNDSCHECK")]
+        return hashlib.sha256(repr((sources, cpu, versions, settings)).encode()).hexdigest()[:24]
 
 
-class _Announcer(event.Listener):
-    def on_start(self, event: Any) -> None:
-        _announce()
+def _add_sources(name: str, sources: dict[str, str]) -> None:
+    """The text of a module, and of all ours that it imports: their functions and constants are built in."""
+    module = sys.modules.get(name)
+    if name in sources or module is None or hasattr(module, "__path__"):
+        return
+    sources[name] = module.__loader__.get_source(name)  # type: ignore[union-attr]
+    for parent, names in _IMPORT.findall(sources[name]):
+        for imported in (parent, *(f"{parent}.{child}" for child in re.findall(r"\w+", names))):
+            _add_sources(imported, sources)
 
-    def on_end(self, event: Any) -> None:
-        pass
 
-
-@cache
-def _announce() -> None:
-    print("recordio: compiling the image kernels, which takes about ten seconds, once", file=sys.stderr)
+def main(module_name: str) -> None:
+    """The compiling process. The key marks where the code begins, after whatever else was printed."""
+    code = MachineCode(module_name)
+    output = code.key.encode() + code.compile()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(output)
+    sys.stdout.buffer.flush()
+    os._exit(0)

@@ -15,12 +15,12 @@ def standardised(
     axis, channels = axis % values.ndim, len(mean)
     out = (pool or np).empty(values.shape, np.float32)
     fit = values.dtype == np.uint8 and values.flags.c_contiguous and values.size and channels <= 4
-    if fit and (driver := kernels.serving(len(values))):
-        period, planar = driver.levels.PERIOD, axis < values.ndim - 1
+    if fit and (compiled := kernels.serving(len(values), "recordio.images.compiled.levels")):
+        period, planar = compiled.PERIOD, axis < values.ndim - 1
         lines = math.prod(values.shape[: axis + 1]) if planar else 1
         rows = (np.tile(each.reshape(channels if planar else 1, -1), 2 * period) for each in (mean, std))
         tables = (np.ascontiguousarray(row[:, : 2 * period]) for row in rows)
-        driver.levels.standardise(values.reshape(lines, -1), out.reshape(lines, -1), *tables)
+        compiled.standardise(values.reshape(lines, -1), out.reshape(lines, -1), *tables)
     else:
         shape = (-1,) + (1,) * (values.ndim - 1 - axis)
         np.subtract(values, mean.reshape(shape), out=out, dtype=np.float32)

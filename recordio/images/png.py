@@ -55,13 +55,12 @@ def read(data: bytes, channels: int) -> Png | None:
 
 def decode(pngs: Mapping[int, Png], channels: int) -> dict[int, np.ndarray]:
     """The HWC pixels of those that prove sound, with alpha dropped and gray repeated."""
-    with kernels.loading:
-        from recordio.images.unfiltering import unfilter
-
+    if not (compiled := kernels.serving(0, "recordio.images.compiled.unfiltering")):
+        return {}
     inflated = {row: lines for row, png in pngs.items() if (lines := _lines(png))}
     data, shapes = bytearray().join(inflated.values()), [pngs[row][:3] for row in inflated]
     sound = np.empty(len(shapes), bool)
-    unfilter(np.frombuffer(data, np.uint8), np.array(shapes, np.int64).reshape(-1, 3), sound)
+    compiled.unfilter(np.frombuffer(data, np.uint8), np.array(shapes, np.int64).reshape(-1, 3), sound)
     images, start = {}, 1
     for row, (width, height, stored), good in zip(inflated, shapes, sound.tolist(), strict=True):
         strides = 1 + width * stored, stored, int(stored > 2)

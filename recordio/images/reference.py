@@ -34,6 +34,13 @@ def store(out: np.ndarray, pixels: np.ndarray, mean: np.ndarray | None, std: np.
         out /= std[:, None, None]
 
 
+def check_pattern() -> np.ndarray:
+    """40 x 48 RGB pixels, both rough and nearly flat, on which kernels are compared with Pillow."""
+    pixels = (np.arange(3 * 40 * 48) ** 2 % 241 // 3 * 3 + 5).astype(np.uint8).reshape(3, 40, 48)
+    pixels[:, :16] //= 64
+    return pixels.transpose(1, 2, 0).copy()
+
+
 def _cut(image: np.ndarray | Image.Image, box: tuple[int, int, int, int]) -> np.ndarray:
     return to_array(image)[box[1] : box[3], box[0] : box[2]]
 

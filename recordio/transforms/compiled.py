@@ -1,4 +1,4 @@
-"""The operations on planar uint8 images, with Pillow's arithmetic. Importing this loads or compiles them."""
+"""The operations on planar uint8 images, with Pillow's arithmetic."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,9 @@ import numpy as np
 from numba import types
 from numpy import float32, float64, int32, uint8, uint32, uint64
 
+from recordio.images import codec, reference
 from recordio.jit import entry, kernel
+from recordio.transforms import operations
 from recordio.transforms.operations import OPERATION_LENGTH, Kind, Operation
 
 # Unsigned indices spare Numba's test for negative ones, which would keep the loops from being vectorised.
@@ -302,3 +304,15 @@ def run_plans(images: np.ndarray, plans: Sequence[Sequence[Operation]], colour: 
     words = np.empty((height + 4 * _BORDER, width + 2 * _BORDER), np.uint32)
     taps, parts = np.empty((4 * 4 + 1, max(width, 64)), np.uint32), np.empty((2, width))
     _kernel(images, table, int.from_bytes(bytes(colour), "little"), words, taps, parts)
+
+
+def self_check() -> bool:
+    """False beside a Pillow that rounds otherwise, as one built with fused multiply-adds does."""
+    pixels = reference.check_pattern()
+    plans: list[list[Operation]] = [[(kind, amount)] for kind in list(Kind)[2:] for amount in (0.7, 1.1, 5)]
+    for filter in operations.WARPING_FILTERS:
+        plans += [[operations.rotation(30, (24, 20), filter)], [operations.shear(0.1, False, filter)]]
+    images = np.stack([pixels] * len(plans)).transpose(0, 3, 1, 2).copy()
+    run_plans(images, plans, (0, 0, 0))
+    expected = [np.asarray(operations.with_pillow(codec.to_image(pixels), plan, (0,))) for plan in plans]
+    return np.array_equal(images.transpose(0, 2, 3, 1), expected)

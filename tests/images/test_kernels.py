@@ -1,8 +1,7 @@
-"""When the kernels start, how they are cached, and that threads and forks may share them."""
+"""When the kernels start, and that threads and forks may share them."""
 
 import multiprocessing
 import os
-import shutil
 import subprocess
 import sys
 
@@ -26,13 +25,11 @@ print(hashlib.sha256(decode_one(data)).hexdigest(), "numba" in sys.modules)
 """
 
 
-def run(setup="", folder=ROOT, **variables):
+def run(setup="", **variables):
     """A fresh process's hash of one image, whether it loaded Numba, and its stderr."""
     environment = os.environ | {"RECORDIO_DECODER": "auto"} | variables
     command = [sys.executable, "-c", DECODE.format(setup)]
-    done = subprocess.run(
-        command, input=FILES[0], cwd=folder, env=environment, capture_output=True, check=True
-    )
+    done = subprocess.run(command, input=FILES[0], cwd=ROOT, env=environment, capture_output=True, check=True)
     digest, loaded = done.stdout.decode().split()
     return digest, loaded == "True", done.stderr.decode()
 
@@ -58,25 +55,6 @@ def test_a_misspelt_choice_is_refused(monkeypatch):
     monkeypatch.setenv("RECORDIO_DECODER", "numba")
     with pytest.raises(ValueError, match="'auto', 'pillow' or 'kernels'"):
         kernels.expect(1, 1)
-
-
-def test_the_cache_needs_no_writable_install_and_is_never_stale(tmp_path):
-    shutil.copytree(ROOT / "recordio", tmp_path / "recordio", ignore=shutil.ignore_patterns("__pycache__"))
-    compiled = tmp_path / "recordio" / "images" / "compiled"
-    (compiled / "__pycache__").touch()  # Unlike permissions, a file in the folder's place stops root too.
-    variables = {
-        "RECORDIO_DECODER": "kernels",
-        "HOME": str(tmp_path),
-        "XDG_CACHE_HOME": str(tmp_path / "cache"),
-    }
-    cold, warm = (run(folder=tmp_path, NUMBA_CACHE_DIR="", **variables) for _ in range(2))
-    assert cold[:2] == warm[:2] == (run()[0], True)
-    assert (cold[2].count("\n"), "compiling" in cold[2], warm[2]) == (1, True, "")
-
-    # Were the old machine code loaded, this fault in a file without an entry point would go unseen.
-    colour = compiled / "jpeg" / "colour.py"
-    colour.write_text(colour.read_text().replace("cb - 128", "cb - 100"))
-    assert run(folder=tmp_path, NUMBA_CACHE_DIR="", **variables)[0] != cold[0]
 
 
 def test_threads_share_the_kernels(with_kernels):

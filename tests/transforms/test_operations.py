@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from recordio import native
 from recordio import transforms as T
-from recordio.transforms import compiled, operating, operations, policies
+from recordio.transforms import operating, operations, policies
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.learned import LEARNED
 from recordio.transforms.operations import Kind
@@ -32,18 +33,12 @@ def operations_for(width, height):
 
 def by_kernel(pixels, plan, fill):
     images = np.atleast_3d(pixels).transpose(2, 0, 1)[None].copy()
-    compiled.run_plans(images, [plan], fill)
+    native.load("recordio.transforms.compiled").run_plans(images, [plan], fill)
     return images[0].transpose(1, 2, 0).reshape(pixels.shape)
-
-
-def needs_the_kernel():
-    if operating._trusted_kernel() is None:
-        pytest.skip("this Pillow rounds otherwise than the kernel, which is therefore not used")
 
 
 @given(st.data(), st.integers(1, 70), st.integers(1, 70), st.booleans(), st.sampled_from([1, 40, 256]))
 def test_the_kernel_gives_pillows_pixels(data, width, height, gray, coarseness):
-    needs_the_kernel()
     pixels = (picture(width, width, height) // np.uint16(coarseness)).astype(np.uint8) + np.uint8(
         coarseness > 1
     )
@@ -55,7 +50,6 @@ def test_the_kernel_gives_pillows_pixels(data, width, height, gray, coarseness):
 
 
 def test_the_kernel_turns_a_million_colours_as_pillow_does():
-    needs_the_kernel()
     pixels, plan = (
         np.random.default_rng(0).integers(0, 256, (1000, 1000, 3), np.uint8),
         [operations.hue(-0.3)],
@@ -64,9 +58,11 @@ def test_the_kernel_turns_a_million_colours_as_pillow_does():
     np.testing.assert_array_equal(by_kernel(pixels, plan, (0, 0, 0)), expected)
 
 
-def test_a_kernel_that_disagrees_with_pillow_is_not_used(monkeypatch):
+def test_the_self_check_notices_a_pillow_that_differs(monkeypatch):
+    compiled = native.load("recordio.transforms.compiled")
+    assert compiled.self_check()
     monkeypatch.setitem(operations._CHANGES, Kind.EQUALIZE, lambda image, _: image)
-    assert operating._trusted_kernel.__wrapped__() is None
+    assert not compiled.self_check()
 
 
 def test_alpha_is_left_alone():

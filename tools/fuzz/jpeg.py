@@ -17,7 +17,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from recordio.images import codec, geometry, reference
+from recordio import native
+from recordio.images import codec, geometry, kernels, reference
 from recordio.images.compiled import driver, entries, jobs
 
 BATCH = 32
@@ -53,7 +54,7 @@ class Slots:
 
 
 def guarded(render):
-    """`entries.render`, on scratch memory in which each area ends in a guard page."""
+    """`entries.render_images`, on scratch memory in which each area ends in a guard page."""
     scratch = Slots(1, 1 << 28).cut(0, 1 << 28)
 
     def call(state, _, *arguments):
@@ -200,11 +201,13 @@ def check_batch(rng, files, inputs, outputs, tally):
 def fuzz(count, seed=0):
     rng, tally = random.Random(seed), Counter(wrong=0)
     inputs, outputs = Slots(BATCH, SLOT), Slots(BATCH, SLOT)
+    if native.load(kernels.DRIVER) is None:
+        raise SystemExit("the kernels cannot be used here")
     workspace = driver._Workspace()
     workspace.state = Slots(1, entries.STATE.itemsize).cut(0, entries.STATE.itemsize).view(entries.STATE)
     originals = [make_file(rng) for _ in range(100)]
     with (
-        mock.patch.object(entries, "render", guarded(entries.render)),
+        mock.patch.object(driver, "render_images", guarded(driver.render_images)),
         mock.patch.object(driver, "_idle", [workspace]),
         warnings.catch_warnings(action="ignore"),  # Pillow's, about damaged EXIF.
     ):

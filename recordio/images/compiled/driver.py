@@ -1,8 +1,9 @@
-"""The Python side of the kernels: their arguments and their memory. Importing it loads or compiles them.
+"""The Python side of the kernels: their arguments and their memory.
 
 NumPy releases the GIL to zero or copy more than a few hundred numbers, so that is avoided here.
 """
 
+import io
 import mmap
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import PIL
 
-from recordio.images import geometry
-from recordio.images.compiled import entries, jobs
-from recordio.images.compiled import levels as levels
+from recordio.images import codec, geometry, reference
+from recordio.images.compiled import jobs
+from recordio.images.compiled.entries import STATE, read_headers, render_images
 
 _MAY_START_VERTICALLY = int(PIL.__version__.split(".")[0]) >= 13
 _MODEST_SCRATCH = 20 << 20
@@ -28,9 +29,9 @@ class _Workspace:
     """One call's memory. It is pooled, not kept by a thread, since threads end with each epoch."""
 
     def __init__(self) -> None:
-        self.state = allocate(entries.STATE.itemsize).view(entries.STATE)
+        self.state = allocate(STATE.itemsize).view(STATE)
         self.scratch = allocate(_MODEST_SCRATCH)
-        self.lull = 0  # Calls in a row that needed little of the scratch.
+        self.small_calls = 0  # Calls in a row that needed little of the scratch.
 
 
 _idle: deque[_Workspace] = deque()  # No lock, which a fork could leave held: its ends are atomic.
@@ -56,7 +57,7 @@ def probe(
 
 def _probe(data: np.ndarray, sources: np.ndarray, upright: bool) -> int:
     workspace = _workspace()
-    declined = entries.probe(workspace.state, data, sources, upright)
+    declined = read_headers(workspace.state, data, sources, upright)
     _idle.append(workspace)
     return declined
 
@@ -111,12 +112,13 @@ def render(
         raise ValueError(f"a geometry of shape {table.shape} does not fit {sources.shape[1]} images")
     workspace, done = _workspace(), np.empty(sources.shape[1], np.uint8)
     arguments = data, sources, table, targets, style, done
-    needed = entries.render(workspace.state, workspace.scratch, *arguments)
-    workspace.lull = workspace.lull + 1 if len(workspace.scratch) > max(_MODEST_SCRATCH, 4 * needed) else 0
+    needed = render_images(workspace.state, workspace.scratch, *arguments)
+    oversized = len(workspace.scratch) > max(_MODEST_SCRATCH, 4 * needed)
+    workspace.small_calls = workspace.small_calls + 1 if oversized else 0
     if needed > len(workspace.scratch):
         workspace.scratch = allocate(needed + needed // 4)
-        entries.render(workspace.state, workspace.scratch, *arguments)
-    elif workspace.lull > 8:  # An outsize image has passed, and was not one of many.
+        render_images(workspace.state, workspace.scratch, *arguments)
+    elif workspace.small_calls > 8:  # An outsize image has passed, and was not one of many.
         workspace.scratch = allocate(_MODEST_SCRATCH)
     _idle.append(workspace)
     return done.tobytes()
@@ -136,3 +138,26 @@ def decode(data: np.ndarray, channels: int, upright: bool) -> np.ndarray | None:
     whole = np.array((0, 0, width, height, width, height, 0, 0, width, height, 0, 0), np.int64)[:, None]
     target = np.array((*_place(out), 0), np.int64)[:, None]
     return out if render(sources, whole, target, _PLAIN[channels], data)[0] else None
+
+
+def self_check() -> bool:
+    """Whether each sampling, each filter and both orders of resizing give the installed Pillow's bytes."""
+    image, files = codec.to_image(reference.check_pattern()), []
+    for mode, subsampling in ("RGB", 0), ("RGB", 1), ("RGB", 2), ("L", 0):
+        image.convert(mode).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=subsampling)
+        files.append(file.getvalue())
+    data, sizes = np.frombuffer(b"".join(files), np.uint8), np.array([len(file) for file in files])
+    sources = probe(data, sizes.cumsum() - sizes, sizes, True)[0]
+    table = geometry.Geometry.whole(sources[jobs.WIDTH], sources[jobs.HEIGHT]).table
+    for width, height in (geometry.RESIZED_WIDTH, geometry.RESIZED_HEIGHT), (geometry.WIDTH, geometry.HEIGHT):
+        table[width, 1:], table[height, 1:] = (19, 45, 61), (37, 11, 53)
+    for mode, filter in [("L", "bilinear"), *(("RGB", filter) for filter in geometry.FILTERS)]:
+        wanted = [
+            reference.render(codec.decode(file, mode), plan, filter, (0,))
+            for file, plan in zip(files, table.T.tolist(), strict=True)
+        ]
+        found = [np.zeros(pixels.shape, np.uint8) for pixels in wanted]
+        render(sources, table, image_targets(found), style(codec.MODES[mode], filter=filter), data)
+        if not all(map(np.array_equal, found, wanted)):
+            return False
+    return True

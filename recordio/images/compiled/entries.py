@@ -22,7 +22,7 @@ from recordio.jit import Record, entry, kernel
 STATE = record(codebook=CODEBOOK, lanes=(LANE, LANES), jobs=(JOB, LANES), queue=QUEUE, bench=BENCH)
 
 
-def _probe(state: np.ndarray, data: np.ndarray, sources: np.ndarray, upright: bool) -> int:
+def _read_headers(state: np.ndarray, data: np.ndarray, sources: np.ndarray, upright: bool) -> int:
     """Fill in the sources, given where in `data` they are. Returns how many are declined."""
     header, declined = state[0].lanes[0].header, 0
     for number in range(sources.shape[1]):
@@ -37,7 +37,7 @@ def _probe(state: np.ndarray, data: np.ndarray, sources: np.ndarray, upright: bo
     return declined
 
 
-def _render(
+def _render_images(
     states: np.ndarray,
     scratch: np.ndarray,
     data: np.ndarray,
@@ -118,5 +118,5 @@ def _read_header(header: Record, data: np.ndarray, offset: int, nbytes: int) -> 
 
 _STATE, _STYLE, _BYTES = from_dtype(STATE)[::1], from_dtype(STYLE)[::1], types.uint8[::1]
 _DATA, _TABLE = _BYTES.copy(readonly=True), types.int64[:, :].copy(readonly=True)
-probe = entry(_probe, (_STATE, _DATA, types.int64[:, :], types.boolean))
-render = entry(_render, (_STATE, _BYTES, _DATA, _TABLE, _TABLE, _TABLE, _STYLE, _BYTES))
+read_headers = entry(_read_headers, (_STATE, _DATA, types.int64[:, :], types.boolean))
+render_images = entry(_render_images, (_STATE, _BYTES, _DATA, _TABLE, _TABLE, _TABLE, _STYLE, _BYTES))

@@ -41,3 +41,10 @@ def _standardise(pixels: np.ndarray, out: np.ndarray, mean: np.ndarray, std: np.
 
 _FLOATS = types.float32[:, ::1]
 standardise = entry(_standardise, types.void(types.Array(types.uint8, 2, "C", readonly=True), *[_FLOATS] * 3))
+
+
+def self_check() -> bool:
+    pixels, out = np.arange(256, dtype=np.uint8)[None], np.empty((1, 256), np.float32)
+    mean, std = np.float32(123.675), np.float32(58.395)
+    standardise(pixels, out, np.full((1, 2 * PERIOD), mean), np.full((1, 2 * PERIOD), std))
+    return np.array_equal(out, (pixels - mean) / std)

@@ -1,7 +1,10 @@
-"""Undoing PNG's filters. Importing this loads or compiles the kernel."""
+"""Undoing PNG's filters."""
+
+import zlib
 
 import numpy as np
 from numba import types
+from PIL import Image
 
 from recordio.images.compiled.memory import address, set_u8, u8
 from recordio.jit import entry, inlined_kernel, kernel
@@ -46,3 +49,12 @@ def _paeth(left: int, up: int, corner: int) -> int:
 
 
 unfilter = entry(_unfilter, (types.uint8[::1], types.int64[:, ::1], types.boolean[::1]))
+
+
+def self_check() -> bool:
+    width, height = 9, 10
+    lines = (np.arange(height * (1 + 3 * width)) ** 2 % 251).astype(np.uint8).reshape(height, -1)
+    lines[:, 0] = np.arange(height) % 5
+    wanted = Image.frombytes("RGB", (width, height), zlib.compress(lines.tobytes()), "zip", "RGB")
+    unfilter(lines.reshape(-1), np.array([[width, height, 3]]), np.empty(1, bool))
+    return lines[:, 1:].tobytes() == wanted.tobytes()

@@ -1,0 +1,186 @@
+"""Compiled code, or None: whatever goes wrong with Numba or its cache, the job goes on without them.
+
+Compiling is done by another process, which can crash or be killed, and which no fork has to wait for.
+Importing Numba and loading the code are done by another thread, since Ctrl-C would leave them half done.
+"""
+
+import contextlib
+import hashlib
+import logging  # Before `register_at_fork`, so that a fork waits for us before it takes logging's lock.
+import os
+import subprocess
+import sys
+import threading
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from recordio import workers
+from recordio.errors import RecordIOError
+
+_COMPILE_SECONDS = 600
+
+_modules: dict[str, Any] = {}
+_failures: dict[str, Exception] = {}
+_warned: dict[str, str] = {}
+
+_loading = workers.Lock()
+# Held while Numba is imported or used. A child forked meanwhile would inherit its locks without their thread.
+_no_forks = threading.RLock()
+_forked_inside_numba = False
+
+
+def choice() -> str:
+    value = os.environ.get("RECORDIO_DECODER") or "auto"
+    if value not in ("auto", "pillow", "kernels"):
+        raise ValueError(f"RECORDIO_DECODER is {value!r}, and must be 'auto', 'pillow' or 'kernels'")
+    return value
+
+
+def load(module_name: str) -> Any:
+    """The module, with code for each `jit.entry` in it, or None if the caller must do without.
+
+    If the module has a `self_check()`, that must first return True.
+    """
+    if choice() == "pillow":
+        return None
+    if module_name not in _modules and module_name not in _failures:
+        list(workers.ordered_map(_load_once, [module_name], 1))
+    if module_name in _modules:
+        return _modules[module_name]
+    error = _failures[module_name]
+    reason = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
+    if choice() == "kernels":
+        raise RecordIOError(
+            f"RECORDIO_DECODER is 'kernels', but {module_name} cannot be used ({reason})"
+        ) from error
+    if _warned.setdefault("reason", reason) is reason:
+        # Logged, as `warnings.warn` would end a job that runs with `-W error`.
+        logging.getLogger("recordio").warning(
+            "recordio: %s cannot be used (%s), so Pillow does the same work more slowly", module_name, reason
+        )
+    return None
+
+
+def in_use() -> bool:
+    """Whether any code has been loaded, after which more costs little."""
+    return bool(_modules)
+
+
+def _load_once(module_name: str) -> None:
+    with _loading:
+        if module_name not in _modules and module_name not in _failures:
+            try:
+                _modules[module_name] = _load(module_name)
+            except Exception as error:
+                _failures[module_name] = error
+
+
+def _load(module_name: str) -> Any:
+    if _forked_inside_numba:
+        raise RuntimeError("this process was forked while another thread was using Numba")
+    with _no_forks:
+        from recordio.jit import MachineCode
+
+        machine = MachineCode(module_name)
+    paths = [folder / f"{module_name}-{machine.key}.nbc" for folder in machine.folders()]
+    code = next(filter(None, map(_read_cached, paths)), None)
+    if code is None:
+        code = _compile(module_name, machine.key)
+        any(_write_cached(path, code) for path in paths)
+    with _no_forks:
+        machine.install(code)
+        if hasattr(machine.module, "self_check") and not machine.module.self_check():
+            raise RuntimeError("its results differ from those of the installed Pillow and NumPy")
+    return machine.module
+
+
+def _checksum(path: Path, code: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + code).hexdigest().encode()
+
+
+def _read_cached(path: Path) -> bytes | None:
+    """The code, if the index file beside it has the checksum of its name and bytes."""
+    try:
+        code, checksum = path.read_bytes(), path.with_suffix(".nbi").read_bytes()
+    except OSError:
+        return None
+    return code if checksum == _checksum(path, code) else None
+
+
+def _write_cached(path: Path, code: bytes) -> bool:
+    temporary = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        for target, data in (path, code), (path.with_suffix(".nbi"), _checksum(path, code)):
+            temporary.write_bytes(data)
+            temporary.replace(target)
+    except OSError:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        return False
+    return True
+
+
+def _compile(module_name: str, key: str) -> bytes:
+    if getattr(sys, "frozen", False):
+        raise RuntimeError("a frozen program has no Python to compile with")
+    workers.check_cancelled()
+    _announce()
+    script = f"import sys; sys.path[:] = sys.argv[1:]; import recordio.jit as j; j.main({module_name!r})"
+    command = [sys.executable, "-c", script, *map(str, sys.path)]
+    if (root := str(Path(__file__).parents[1])) not in sys.path:  # Found by a relative path, or by a hook.
+        command.insert(3, root)
+    with _no_forks:  # A child forked now would hold the pipes open.
+        pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        # In its own session, so that the terminal's Ctrl-C is not taken for a failure to compile.
+        process = subprocess.Popen(command, start_new_session=True, **pipes)
+    with process:
+        try:
+            output, errors = _wait_for(process)
+        finally:
+            process.kill()
+    if process.returncode:
+        last_line = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        raise RuntimeError(f"the compiler ended with status {process.returncode}: {last_line}")
+    if not (code := output.partition(key.encode())[2]):
+        raise RuntimeError("the package or Numba's settings have changed since this process began")
+    return code
+
+
+def _wait_for(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    deadline = time.monotonic() + _COMPILE_SECONDS
+    while time.monotonic() < deadline:
+        workers.check_cancelled()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=0.05)
+    raise TimeoutError(f"compiling took over {_COMPILE_SECONDS} seconds")
+
+
+@cache
+def _announce() -> None:
+    with contextlib.suppress(OSError, ValueError):  # A closed stderr.
+        print("recordio: compiling the kernels, which takes about ten seconds, once", file=sys.stderr)
+
+
+def _after_fork_in_child() -> None:
+    """The program's own threads do not take our lock, and may have been importing Numba or compiling."""
+    global _no_forks, _forked_inside_numba
+    _no_forks = threading.RLock()
+    if numba := sys.modules.get("numba"):
+        if getattr(numba.__spec__, "_initializing", False):
+            _forked_inside_numba = True
+        elif locks := sys.modules.get("numba.core.compiler_lock"):
+            if locks.global_compiler_lock._lock.acquire(blocking=False):
+                locks.global_compiler_lock._lock.release()
+            else:
+                _forked_inside_numba = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lambda: _no_forks.acquire(),
+        after_in_parent=lambda: _no_forks.release(),
+        after_in_child=_after_fork_in_child,
+    )
