@@ -55,10 +55,10 @@ def index(paths: tuple[str, ...], force: bool, everything: bool) -> None:
     Existing keys are kept, and records added since get new ones. An .idx that does not fit is
     replaced, and a copy of it kept.
     """
-    from recordio.records.shards import find_files
+    from recordio.records.listing import list_files
     from recordio.upkeep.index import index as write_index
 
-    for path in find_files(paths):
+    for path in list_files(paths).files:
         with progress_bar("B") as progress:
             result = write_index(path, force=force, everything=everything, progress=progress)
         say_notes(result.notes)

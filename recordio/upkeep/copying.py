@@ -9,6 +9,7 @@ import numpy as np
 from recordio.images import codec
 from recordio.packing import faces
 from recordio.packing.engine import Summary
+from recordio.packing.memory import map_within
 from recordio.records.reader import as_positions
 from recordio.records.shards import Block, Shards
 from recordio.records.writer import RecordWriter
@@ -16,11 +17,10 @@ from recordio.samples.header import split_header
 from recordio.samples.labelled import Headers
 from recordio.samples.summary import extend_summary
 from recordio.upkeep.reading import IMAGE_KINDS, Positions, Progress, keys_at, runs
-from recordio.workers import ordered_map
+from recordio.workers import Pool
 
 # The next runs are read and checked while this one is written.
-_READING_THREADS = 1
-_RUNS_AHEAD = 3
+_READ_AHEAD_BYTES = 48 << 20
 
 
 def summarise_labels(meta: dict[Any, Any], before: int, block: Block) -> None:
@@ -56,6 +56,7 @@ class Copier:
         self, shards: Shards, positions: Positions, edit: Callable[[Block], Block] | None = None
     ) -> None:
         """Add the records at `positions` of one file. Damage raises."""
+        (reader,) = shards.readers
 
         def read(run: np.ndarray) -> tuple[np.ndarray, Block]:
             block = shards.read_block(run)
@@ -63,9 +64,9 @@ class Copier:
                 raise block.errors[min(block.errors)]
             return run, edit(block) if edit else block
 
-        (reader,) = shards.readers
-        with closing(ordered_map(read, runs(shards, positions), _READING_THREADS, _RUNS_AHEAD)) as blocks:
-            for run, block in blocks:
+        sized = ((run, int(shards.stored_sizes(run).sum())) for run in runs(shards, positions))
+        with closing(Pool(1)) as pool:
+            for run, block in map_within(pool, read, sized, _READ_AHEAD_BYTES):
                 keys = keys_at(reader.keys, run) if self._keep_keys else None
                 if self._face_keys is not None:
                     keys = as_positions(self._face_keys[self.summary.records :][: len(run)])
@@ -87,7 +88,7 @@ def inherited(meta: dict[Any, Any]) -> dict[Any, Any]:
     return {name: value for name, value in meta.items() if name != "labels"}
 
 
-def counter(progress: Progress | None, total: int) -> Callable[[int], None]:
+def progress_counter(progress: Progress | None, total: int) -> Callable[[int], None]:
     done = 0
 
     def advance(count: int) -> None:

@@ -13,7 +13,7 @@ from recordio.records.shards import Block, Shards
 from recordio.samples.extras import MAGIC as EXTRA_MAGIC
 from recordio.samples.extras import split_extra
 from recordio.samples.header import HEADER, split_header
-from recordio.upkeep.reading import STEP, runs
+from recordio.upkeep.reading import STEP, payloads
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _LOOKED_AT = 8
@@ -27,10 +27,8 @@ class Duplicates:
         self._position_bits = np.uint64(max(1, len(shards).bit_length()))
         # A signature with the position in its low bits, so that sorting in place is all it takes.
         self._entries = np.arange(len(shards), dtype=np.uint64)
-        block = shards.read_block(
-            np.linspace(0, len(shards) - 1, min(len(shards), _LOOKED_AT)).astype(np.int64)
-        )
-        self._images = any(codec.is_image(_image(payload)) for payload in block.payloads())
+        some = np.linspace(0, len(shards) - 1, min(len(shards), _LOOKED_AT)).astype(np.int64)
+        self._images = any(codec.is_image(_image(payload or b"")) for payload in payloads(shards, some))
 
     def add(self, positions: np.ndarray, block: Block) -> None:
         """Safe on several threads at once."""
@@ -44,14 +42,14 @@ class Duplicates:
         """The positions of each set of equal records. Call it once."""
         self._entries.sort()
         found: dict[bytes, list[int]] = {}
-        for run in runs(self._shards, np.sort(np.concatenate([np.empty(0, np.int64), *self._alike()]))):
-            block = self._shards.read_block(run)
-            for position, payload in zip(run.tolist(), block.payloads(), strict=True):
+        alike = np.sort(np.concatenate([np.empty(0, np.int64), *self._sharing_signatures()]))
+        for position, payload in zip(alike.tolist(), payloads(self._shards, alike), strict=True):
+            if payload is not None:
                 digest = hashlib.sha256(_image(payload) if self._images else payload).digest()
                 found.setdefault(digest, []).append(position)
         return [positions for positions in found.values() if len(positions) > 1]
 
-    def _alike(self) -> Iterator[np.ndarray]:
+    def _sharing_signatures(self) -> Iterator[np.ndarray]:
         bits = self._position_bits
         for start in range(0, len(self._entries), STEP):
             entries = self._entries[max(0, start - 1) : start + STEP + 1]

@@ -54,12 +54,14 @@ def extract(
 
 def create_file(path: str, data: bytes | memoryview) -> None:
     """A new file, or after a full disk or Ctrl-C none: part of an image would pass for the whole."""
-    file = open(path, "xb")  # noqa: SIM115
     try:
-        with file:
+        with open(path, "xb") as file:
             file.write(data)
+    except FileExistsError:
+        raise
     except BaseException as error:
-        os.remove(path)
+        with suppress(OSError):  # It may not have been made.
+            os.remove(path)
         if isinstance(error, OSError):
             error.filename = path
         raise

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -16,10 +15,11 @@ from recordio.samples.dataset import Dataset
 from recordio.samples.extras import split_extra
 from recordio.samples.fields import EncodedImage, unpack_fields
 from recordio.samples.header import split_header
-from recordio.storage.files import PathLike
-from recordio.upkeep.reading import IMAGE_KINDS, are_classes, first_labels, runs
+from recordio.storage.files import PathLike, is_url
+from recordio.upkeep.reading import IMAGE_KINDS, are_classes, first_labels, payloads
 
-_LABELS_READ, _REMOTE_LABELS_READ = 20_000, 500
+# Each header is a request of its own: this is 20,000 of them on a disk, and 625 in an object store.
+_HEADER_REQUEST_BYTES = 20_000 << 15
 _RECORDS_READ, _BYTES_READ = 500, 64 << 20
 
 
@@ -36,7 +36,7 @@ def info(
             "records": len(shards),
             "samples": count,
             "checksums": all(reader.manifest for reader in shards.readers),
-            "indexed": shards.remote or all(os.path.exists(Names.of(r.path).idx) for r in shards.readers),
+            "indexed": all(is_url(r.path) or os.path.exists(Names.of(r.path).idx) for r in shards.readers),
             "classes": dataset.classes,
             "schema": dataset.schema,
             "sampled": {},
@@ -45,17 +45,15 @@ def info(
             facts["identities"] = getattr(dataset.layout, "identities", None)
 
         affordable = max(8, min(_RECORDS_READ, _BYTES_READ * len(shards) // max(1, shards.nbytes)))
-        looked_at = _spread(dataset, count if exact else affordable)
+        looked_at = _sample_evenly(dataset, count if exact else affordable)
         tally = _Tally(dataset.kind)
-        for payload in _payloads(dataset, looked_at):
+        for payload in payloads(shards, looked_at):
             tally.add(payload)
         figures = tally.figures()
         labels, labels_read = np.array(tally.labels), len(looked_at)
         if dataset.kind == "faces" or (dataset.kind == "images" and set(tally.widths) == {1}):
             # These need only a header each, so many more can be read.
-            heads = _spread(
-                dataset, count if exact else _REMOTE_LABELS_READ if shards.remote else _LABELS_READ
-            )
+            heads = _sample_evenly(dataset, count if exact else _HEADER_REQUEST_BYTES // shards.request_bytes)
             with suppress(CorruptRecordError):
                 labels, labels_read = first_labels(shards, heads), len(heads)
         balance = _balance(labels, dataset.classes)
@@ -132,19 +130,13 @@ class _Tally:
         self._sizes[width, height] += 1
 
 
-def _spread(dataset: Dataset, most: int) -> np.ndarray:
+def _sample_evenly(dataset: Dataset, most: int) -> np.ndarray:
     """One sample from each of `most` equal stretches. Even steps would miss classes that take turns."""
     count = len(dataset)
     if most >= count:
         return dataset.records_at(np.arange(count))
     edges = np.arange(most + 1) * count // most
     return dataset.records_at(np.random.RandomState(0).randint(edges[:-1], edges[1:]))
-
-
-def _payloads(dataset: Dataset, records: np.ndarray) -> Iterator[bytes | None]:
-    for run in runs(dataset.shards, records):
-        block = dataset.shards.read_block(run)
-        yield from (None if row in block.errors else block[row] for row in range(len(run)))
 
 
 def _balance(labels: np.ndarray, names: list[str] | None) -> dict[str, Any]:

@@ -9,13 +9,13 @@ import numpy as np
 from recordio.errors import RecordIOError
 from recordio.packing import faces
 from recordio.packing.engine import Summary
+from recordio.records.listing import find_files
 from recordio.records.names import Names, refuse_overlap
-from recordio.records.shards import find_files
 from recordio.records.writer import RecordWriter
 from recordio.samples import schema
 from recordio.samples.dataset import Dataset, one_of
 from recordio.storage.files import PathLike
-from recordio.upkeep.copying import Copier, counter, image_size, inherited
+from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, first_labels
 from recordio.upkeep.relabel import Relabel
 
@@ -51,9 +51,9 @@ def merge(
         edits: Any = plan.edits()
         if kind == "faces":
             face_labels, edits = _face_labels(parts, edits)
-        advance = counter(progress, sum(map(len, parts)))
+        advance = progress_counter(progress, sum(map(len, parts)))
         copier = Copier(writer, kind, keep_keys=keep_keys, face_labels=face_labels, advance=advance)
-        # Strict, so that the numbering sees the last file through.
+        # Strict, so that `edits` runs to its end, where it settles the class names.
         for part, edit in zip(parts, edits, strict=True):
             copier.copy(part.shards, part.records, edit)
         writer.meta.update(meta | ({"classes": plan.names} if plan.names else {}))

@@ -15,7 +15,7 @@ Progress = Callable[[int, int | None], None]  # Called with the count done and t
 
 IMAGE_KINDS = ("images", "faces", "detection")
 STEP = 1 << 14
-_RUN_BYTES, _REMOTE_RUN_BYTES = 1 << 23, 1 << 24
+_LEAST_RUN_BYTES = 1 << 23
 
 
 def steps(positions: Positions) -> Iterator[np.ndarray]:
@@ -25,11 +25,18 @@ def steps(positions: Positions) -> Iterator[np.ndarray]:
 
 
 def runs(shards: Shards, positions: Positions, most: int = STEP) -> Iterator[np.ndarray]:
-    """`positions`, cut into runs of a few megabytes."""
-    budget = _REMOTE_RUN_BYTES if shards.remote else _RUN_BYTES
+    """`positions`, cut into runs of a few megabytes and at most one record more."""
+    budget = max(_LEAST_RUN_BYTES, shards.run_bytes)
     for part in steps(positions):
         groups = shards.stored_sizes(part).cumsum() // budget + np.arange(len(part)) // most
         yield from np.split(part, np.flatnonzero(np.diff(groups)) + 1)
+
+
+def payloads(shards: Shards, positions: Positions) -> Iterator[bytes | None]:
+    """Each record's payload, or None if it is damaged."""
+    for run in runs(shards, positions):
+        block = shards.read_block(run)
+        yield from (None if row in block.errors else block[row] for row in range(len(run)))
 
 
 def first_labels(shards: Shards, positions: Positions) -> np.ndarray:

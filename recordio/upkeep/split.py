@@ -13,15 +13,16 @@ import numpy as np
 from recordio.errors import RecordIOError
 from recordio.packing import faces
 from recordio.packing.engine import Summary
+from recordio.records.listing import UNFINISHED, UNFINISHED_REASON
 from recordio.records.names import Names, refuse_overlap
 from recordio.records.writer import RecordWriter
 from recordio.samples.dataset import Dataset
-from recordio.storage.files import PathLike, is_url
-from recordio.upkeep.claims import UNFINISHED, UNFINISHED_REASON
-from recordio.upkeep.copying import Copier, counter, image_size, inherited
+from recordio.storage.files import PathLike, descriptor_budget, is_url
+from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
 from recordio.upkeep.reading import Positions, Progress, are_classes, are_distinct, first_labels
 
-_OPEN_AT_ONCE = 64  # Outputs are published together, up to this many.
+_MOST_PUBLISHED_TOGETHER = 64
+_DESCRIPTORS_A_WRITER = 4  # Its three files and its lock.
 _FIVE_DIGITS = "[0-9]" * 5
 
 
@@ -119,14 +120,19 @@ def _write(
         if not overwrite and os.path.lexists(output) and not _is_left_over(output, meta, len(part)):
             raise FileExistsError(errno.EEXIST, "The dataset exists; ask to overwrite it", output)
     is_faces = dataset.kind == "faces"
-    keep_keys, advance = not is_faces and are_distinct([reader.keys]), counter(progress, len(dataset))
+    keep_keys, advance = (
+        not is_faces and are_distinct([reader.keys]),
+        progress_counter(progress, len(dataset)),
+    )
     # Files cannot be renamed together, so each output is marked until the last is there.
     marks = [Path(output + UNFINISHED) for output in outputs if not is_url(output)]
     replaced = {output for output in outputs if overwrite or os.path.lexists(output)}
     summaries = []
-    for start in range(0, len(outputs), _OPEN_AT_ONCE):
+    # Half of the descriptors that are ours stay free, for what is read and for the caller's own.
+    together = max(1, min(_MOST_PUBLISHED_TOGETHER, descriptor_budget() // 2 // _DESCRIPTORS_A_WRITER))
+    for start in range(0, len(outputs), together):
         with ExitStack() as writers:
-            for output, part in list(zip(outputs, parts, strict=True))[start : start + _OPEN_AT_ONCE]:
+            for output, part in list(zip(outputs, parts, strict=True))[start : start + together]:
                 writer = RecordWriter(output, overwrite=output in replaced, storage_options=storage_options)
                 writers.enter_context(writer)
                 writer.meta.update(meta)

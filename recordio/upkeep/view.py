@@ -100,16 +100,26 @@ def _tile(dataset: Dataset, position: int, cell: int) -> tuple[np.ndarray, str, 
     image = np.asarray(image)
     if Pipeline(dataset.transform).converts:
         image = image.transpose(1, 2, 0)
-    if mask is not None and image.dtype == np.uint8:
-        values = np.asarray(mask).reshape(*image.shape[:2], -1)[..., 0].astype(np.int64)
-        image = np.where(values[..., None] > 0, (image + _MASK_COLOURS[values % 256]) // 2, image).astype(
-            np.uint8
-        )
     caption = " ".join(str(title).split()) + f"\nkey {key}, {image.shape[1]} x {image.shape[0]}"
-    # A sheet of large photographs need not hold them all at full size.
+    # All the tiles wait for the sheet, so each is brought down to its cell now.
     step = max(1, max(image.shape[:2]) // (4 * cell))
-    scaled = [(x0 / step, y0 / step, x1 / step, y1 / step, name) for x0, y0, x1, y1, name in boxes]
-    return image[::step, ::step].copy(), caption, scaled
+    small = image[::step, ::step]
+    if mask is not None and image.dtype == np.uint8:
+        values = np.asarray(mask).reshape(*image.shape[:2], -1)[::step, ::step, 0].astype(np.int64)
+        tinted = (small + _MASK_COLOURS[values % 256]) // 2
+        small = np.where(values[..., None] > 0, tinted, small).astype(np.uint8)
+    small = _fit(small, cell)
+    scale = max(small.shape[:2]) / max(image.shape[:2])
+    return small, caption, [(*(corner * scale for corner in corners), name) for *corners, name in boxes]
+
+
+def _fit(image: np.ndarray, cell: int) -> np.ndarray:
+    """A copy, no larger than the cell."""
+    scale = min(1, cell / max(image.shape[:2]))
+    size = max(1, round(image.shape[1] * scale)), max(1, round(image.shape[0] * scale))
+    planes = np.atleast_3d(image if image.dtype == np.uint8 else image.astype(np.float32)).transpose(2, 0, 1)
+    resized = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR) for plane in planes)
+    return np.dstack([np.asarray(plane) for plane in resized])
 
 
 def _named(dataset: Dataset, label: Any) -> str:
