@@ -88,7 +88,7 @@ def _lists_in(folder: str, start: str) -> list[str]:
 
 def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     from recordio.packing.conversion import AsMXNet, Conversion, Unchanged
-    from recordio.packing.engine import Engine, Summary
+    from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Summary
     from recordio.packing.jobs import Job
     from recordio.records.names import refuse_overlap
     from recordio.samples.writer import Writer
@@ -104,7 +104,8 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
         )
     summary = Summary(output)
     with progress_bar(" images") as progress, Writer(output, overwrite=True) as writer:
-        engine = Engine(conversion, args.num_thread, not args.strict, progress)
+        memory_mb = args.memory_mb or DEFAULT_MEMORY_MB
+        engine = Engine(conversion, args.num_thread, not args.strict, progress, memory_mb)
         job = Job(writer, engine, summary, num_parts=args.nsplit, part_index=args.part)
         job.pack_list(path, args.root, max_labels=None if args.pack_label else 1)
     report(summary, f"{path}: packed")
@@ -124,6 +125,8 @@ def _parse(argv: list[str]) -> argparse.Namespace:
         parser.error("--chunks and --num-thread begin at 1, --quality ends at 100, and --resize at 65535")
     if not 0 <= args.part < args.nsplit or args.inter_method not in (0, 1, 2, 3, 4, 9, 10):
         parser.error("part runs from 0 to nsplit - 1, and inter_method is 0 to 4, 9 or 10")
+    if args.memory_mb is not None and args.memory_mb < 1:
+        parser.error("--memory-mb begins at 1")
     args.resize = max(args.resize, 0)
     if cpp:
         args.strict, args.center_crop = True, args.center_crop and args.resize > 0
@@ -195,5 +198,6 @@ def _parser() -> argparse.ArgumentParser:
     packs.add_argument("--quality", type=int, default=95, metavar="Q", help="JPEG quality (95), or PNG level")
     switch(packs, "--pack-label", "keep every label of a row, not only the first")
     packs.add_argument("--num-thread", type=int, default=1, metavar="N", help="never changes the output (1)")
+    packs.add_argument("--memory-mb", type=int, metavar="N", help="for images in flight (256)")
     switch(packs, "--strict", "fail on an unreadable image; otherwise it is named and left out")
     return parser

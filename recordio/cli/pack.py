@@ -44,6 +44,12 @@ from recordio.cli.output import progress_bar, report
 @click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="Never changes the output.  [default: all cores]"
 )
+@click.option(
+    "--memory-mb",
+    type=click.IntRange(1),
+    metavar="N",
+    help="For images in flight. With more, more threads can decode large ones.  [default: 256]",
+)
 def pack(source: tuple[str, ...], output: str, **options: Any) -> None:
     """Pack SOURCE into OUT.rec, with OUT.idx and OUT.manifest beside it.
 
@@ -62,6 +68,7 @@ def pack(source: tuple[str, ...], output: str, **options: Any) -> None:
       recordio pack data/train train.rec
       recordio pack data/val val.rec --classes train.rec --resize 256
     """
+    options = {name: value for name, value in options.items() if value is not None}
     with progress_bar(" samples") as progress:
         summary = packing.pack(source, output, progress=progress, **options)
     report(summary, "Added" if options["append"] else "Packed")

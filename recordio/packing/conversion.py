@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,17 +10,29 @@ from recordio.images import codec, geometry, kernels
 from recordio.images.codec import ImageError
 from recordio.images.pictures import Pictures
 from recordio.limits import MAX_PIXELS
-from recordio.packing.screening import screen, whole_jpeg_channels
+from recordio.packing.screening import looks_whole, screen, stored_size, whole_jpeg
 
-_PIXELS_AT_ONCE = 1 << 23
+# Bytes for each pixel, at the peak: to decode a baseline JPEG, or anything else; and to hold and encode.
+_BASELINE_JPEG_BYTES, _DECODING_BYTES, _ENCODING_BYTES = 6, 12, 4
 
 Outcome = bytes | ImageError
+
+
+class Memory(NamedTuple):
+    """The bytes that converting an image takes."""
+
+    held: int  # Until its batch is done.
+    scratch: int  # Only while it is decoded.
 
 
 class Unchanged:
     """The original bytes, once they are seen to be a whole image."""
 
     decodes = False
+
+    def memory(self, data: bytes) -> Memory | None:
+        """None if there is nothing to do. Raises ImageError if the header is unreadable."""
+        return None if looks_whole(data) else Memory(2 * len(data), _decoding(data)[2])
 
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
         return [self._one(data) for data in images]
@@ -44,6 +57,15 @@ class Reencoded:
 
     decodes = True
 
+    def memory(self, data: bytes) -> Memory:
+        width, height, scratch = _decoding(data)
+        pixels = min(self._rendered_pixels(width, height), MAX_PIXELS)
+        return Memory(3 * len(data) + _ENCODING_BYTES * pixels, scratch)
+
+    def _rendered_pixels(self, width: int, height: int) -> int:
+        width, height = self._resized(*(2 * [min(width, height)] if self.center_crop else (width, height)))
+        return width * height
+
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
         return list(self._convert(images, total))
 
@@ -55,20 +77,17 @@ class Reencoded:
         kernels.expect(total, total * int(sizes.mean()))
         joined = np.frombuffer(b"".join(images), np.uint8)
         pictures = Pictures.encoded(joined, np.cumsum(sizes) - sizes, sizes, self.mode)
-        groups = np.cumsum(self._plan(pictures).table[geometry.WIDTH :][:2].prod(0)) // _PIXELS_AT_ONCE
-        for rows in np.split(np.arange(len(images)), np.flatnonzero(np.diff(groups)) + 1):
-            group = pictures.take(rows)
-            plan = self._plan(group)
-            too_large = plan.table[geometry.WIDTH] * plan.table[geometry.HEIGHT] > MAX_PIXELS
-            plan.table[geometry.RESIZED_WIDTH : geometry.RESIZED_HEIGHT + 1, too_large] = 1
-            plan.table[geometry.WIDTH : geometry.HEIGHT + 1, too_large] = 1
-            for row, pixels in enumerate(group.render(plan, reverse=self.mode == "RGB")):
-                if row in group.errors:
-                    yield ImageError(group.errors[row])
-                elif too_large[row]:
-                    yield _too_large()
-                else:
-                    yield self._finish(pixels[:, :, [2, 1, 0, 3]] if self.mode == "RGBA" else pixels)
+        plan = self._plan(pictures)
+        too_large = plan.table[geometry.WIDTH] * plan.table[geometry.HEIGHT] > MAX_PIXELS
+        plan.table[geometry.RESIZED_WIDTH : geometry.RESIZED_HEIGHT + 1, too_large] = 1
+        plan.table[geometry.WIDTH : geometry.HEIGHT + 1, too_large] = 1
+        for row, pixels in enumerate(pictures.render(plan, reverse=self.mode == "RGB")):
+            if row in pictures.errors:
+                yield ImageError(pictures.errors[row])
+            elif too_large[row]:
+                yield _too_large()
+            else:
+                yield self._finish(pixels[:, :, [2, 1, 0, 3]] if self.mode == "RGBA" else pixels)
 
     def _plan(self, pictures: Pictures, resize: bool = True) -> geometry.Geometry:
         widths, heights = pictures.widths, pictures.heights
@@ -80,10 +99,11 @@ class Reencoded:
         plan.table[geometry.CROP_WIDTH], plan.table[geometry.CROP_HEIGHT] = widths, heights
         return plan
 
-    def _resized(self, widths: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _resized(self, widths: Any, heights: Any) -> tuple[Any, Any]:
+        """Of one image, or of arrays of them."""
         if not self.resize:
             return widths, heights
-        shorter = np.minimum(widths, heights)
+        shorter = np.minimum(widths, heights) if isinstance(widths, np.ndarray) else min(widths, heights)
         return widths * self.resize // shorter, heights * self.resize // shorter
 
     def _finish(self, pixels: np.ndarray) -> Outcome:
@@ -112,12 +132,17 @@ class AsMXNet(Reencoded):
     interpolation: int = 1
 
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
-        # For these our decoder gives OpenCV's pixels, sooner.
-        same = [self.color == 1 and whole_jpeg_channels(data) in (1, 3) for data in images]
+        # On gray and YCbCr JPEGs our decoder gives OpenCV's pixels, and is faster.
+        frames = [whole_jpeg(data) if self.color == 1 else None for data in images]
+        same = [frame is not None and frame.channels < 4 for frame in frames]
         ours = self._convert([data for data, fast in zip(images, same, strict=True) if fast], total)
         return [
             next(ours) if fast else self._by_opencv(data) for data, fast in zip(images, same, strict=True)
         ]
+
+    def _rendered_pixels(self, width: int, height: int) -> int:
+        """OpenCV resizes the whole decoded image, so both are held."""
+        return super()._rendered_pixels(width, height) + (width * height if self.resize else 0)
 
     def _plan(self, pictures: Pictures, resize: bool = False) -> geometry.Geometry:
         return super()._plan(pictures, resize)
@@ -159,6 +184,14 @@ class AsMXNet(Reencoded):
 
 
 Conversion = Unchanged | Reencoded
+
+
+def _decoding(data: bytes) -> tuple[int, int, int]:
+    """An image's width and height, and the bytes that it takes to decode."""
+    frame = whole_jpeg(data)
+    width, height = frame[:2] if frame else stored_size(data)
+    baseline = frame and frame.channels < 4 and not frame.progressive
+    return width, height, width * height * (_BASELINE_JPEG_BYTES if baseline else _DECODING_BYTES)
 
 
 def _too_large() -> ImageError:

@@ -1,25 +1,28 @@
-"""The one packer: blocks of images are read and converted on threads, and come back in their order."""
+"""The one packer: images are sized, read and converted on threads, and come back in their order.
+
+Each of the three stages learns how much memory the next will take, so all work in flight is bounded by bytes.
+"""
 
 import os
 import stat
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain
 from typing import NamedTuple
 
-import numpy as np
-
+from recordio.cores import default_threads
 from recordio.errors import RecordIOError
 from recordio.images.codec import ImageError
 from recordio.limits import MAX_RECORD_BYTES
-from recordio.packing.conversion import Conversion, Outcome
-from recordio.workers import default_threads, ordered_map
+from recordio.packing.conversion import Conversion, Memory, Outcome
+from recordio.packing.memory import batches, malloc_retaining, map_within
+from recordio.workers import Pool
 
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 4, 128
-_BLOCK_BYTES = 1 << 22
-_RETAINED_BYTES = 60 << 20
+DEFAULT_MEMORY_MB = 256
+
+_BATCH_ITEMS, _BATCH_BYTES = 256, 16 << 20
 # After the first bad image the search goes on this far, so that one run names several.
 _LOOK_FURTHER = 512
 _NAMED_IN_AN_ERROR = 20
@@ -48,42 +51,73 @@ class Summary:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class _Image:
+    """An item on its way through the stages."""
+
+    item: Item
+    content: Outcome | None  # None until its file is read.
+    size: int
+    memory: Memory | None = None  # What converting it takes, if that is to be done.
+
+
+_Batch = tuple[list[_Image], int]  # With the bytes that its next stage takes.
+
+
 @dataclass
 class Engine:
     conversion: Conversion
     threads: int | None = None
     skip_bad: bool = False
     progress: Progress | None = None
+    memory_mb: int = DEFAULT_MEMORY_MB
 
     def payloads(
         self, items: Iterable[Item], total: int | None, summary: Summary
     ) -> Generator[tuple[Item, bytes], None, None]:
         """Each good item with its record's payload. Raises at the end if the result must not be kept."""
-        # Once glibc has seen a large allocation freed, it retains twice as much (see mallopt(3)). Without
-        # this it gives each block's memory back to the system, and the next block faults it in again.
-        np.empty(_RETAINED_BYTES // 2, np.uint8)
-        waiting, size = iter(items), _SMALLEST_BLOCK
-        blocks = iter(lambda: list(islice(waiting, size)), [])
-        work = partial(_convert, self.conversion, total or 0)
+        threads, memory = self.threads or default_threads(), self.memory_mb * 10**6
         done = 0
         give_up = None
-        with closing(ordered_map(work, blocks, self.threads or default_threads())) as results:
-            for block, image_bytes in results:
-                # Doubling at most, in case the last images happened to be small.
-                size = max(_SMALLEST_BLOCK, min(_BLOCK_BYTES // image_bytes, 2 * size, _LARGEST_BLOCK))
-                for item, outcome in block:
-                    if isinstance(outcome, ImageError):
-                        summary.skipped.append((item.name, str(outcome)))
+        with malloc_retaining(memory // 4 // (threads + 1)), closing(Pool(threads)) as pool:
+            for batch in self._converted(items, total or 0, pool, memory):
+                for image in batch:
+                    if not isinstance(image.content, bytes):
+                        summary.skipped.append((image.item.name, str(image.content)))
                         give_up = None if self.skip_bad else give_up or done + _LOOK_FURTHER
                     elif give_up is None:
                         summary.records += 1
-                        yield item, outcome
-                done += len(block)
+                        yield image.item, b"".join((image.item.header, image.content, image.item.trailer))
+                    image.content = None  # The stages still refer to their last batches.
+                done += len(batch)
                 if give_up is not None and done >= give_up:
                     break
                 if self.progress:
                     self.progress(done, total)
         self.conclude(summary)
+
+    def _converted(
+        self, items: Iterable[Item], total: int, pool: Pool, memory: int
+    ) -> Iterator[list[_Image]]:
+        for_archives, for_files, for_pixels = memory // 32, memory // 8, memory * 3 // 4
+
+        def per_batch(budget: int) -> int:
+            """Small enough that every thread has a batch, with a few more waiting."""
+            return min(budget // (pool.size + 4), _BATCH_BYTES)
+
+        # A tar file's images are in memory already. Their items give them up, so that each is held once.
+        images = (
+            _Image(item, None, 0)
+            if isinstance(item.source, str)
+            else _Image(item._replace(source=b""), item.source, len(item.source))
+            for item in items
+        )
+        listed = batches(((image, image.size) for image in images), per_batch(for_files), _BATCH_ITEMS)
+        sized = map_within(pool, partial(_stat, per_batch(for_files)), listed, for_archives)
+        read_batch = partial(_read, self.conversion, per_batch(for_pixels))
+        read = map_within(pool, read_batch, chain.from_iterable(sized), for_files)
+        convert = partial(_convert, self.conversion, total)
+        return map_within(pool, convert, chain.from_iterable(read), for_pixels)
 
     def conclude(self, summary: Summary) -> None:
         """Raise if anything was left out unasked, or if nothing is left."""
@@ -98,35 +132,61 @@ class Engine:
         raise RecordIOError("\n".join([f"{summary.path} was not written. Unreadable:", *lines, advice]))
 
 
-def _convert(conversion: Conversion, total: int, block: list[Item]) -> tuple[list[tuple[Item, Outcome]], int]:
-    """Each item's payload or error, and the mean size of their files."""
-    files = [_read(item.source) if isinstance(item.source, str) else item.source for item in block]
-    images = [data for data in files if isinstance(data, bytes)]
-    image_bytes = 1 + sum(map(len, images)) // len(block)
-    converted = iter(conversion(images, total))
-    outcomes = [next(converted) if isinstance(data, bytes) else data for data in files]
-    payloads = [
-        (item, b"".join((item.header, image, item.trailer)) if isinstance(image, bytes) else image)
-        for item, image in zip(block, outcomes, strict=True)
-    ]
-    return payloads, image_bytes
-
-
-def _read(path: str) -> Outcome:
-    try:
-        # Not blocking, or a named pipe among the images would hang the pack.
-        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+def _stat(batch_bytes: int, images: list[_Image]) -> list[_Batch]:
+    for image in images:
+        if isinstance(path := image.item.source, bytes):
+            continue
         try:
-            status = os.fstat(file)
-            if not stat.S_ISREG(status.st_mode):
-                return ImageError("not a regular file")
-            if not 0 < status.st_size <= MAX_RECORD_BYTES:
-                return ImageError("too large for one record" if status.st_size else "the file is empty")
-            data = os.read(file, status.st_size)
-            while len(data) < status.st_size and (more := os.read(file, status.st_size - len(data))):
-                data += more
-            return data
-        finally:
-            os.close(file)
-    except OSError as error:
-        return ImageError(f"{error.strerror}: {path!r}")
+            status = os.stat(path)
+        except OSError as error:
+            image.content = ImageError(f"{error.strerror}: {path!r}")
+            continue
+        if not stat.S_ISREG(status.st_mode):
+            image.content = ImageError("not a regular file")
+        elif not 0 < status.st_size <= MAX_RECORD_BYTES:
+            image.content = ImageError("too large for one record" if status.st_size else "the file is empty")
+        else:
+            image.size = status.st_size
+    return list(batches(((image, image.size) for image in images), batch_bytes, _BATCH_ITEMS))
+
+
+def _read(conversion: Conversion, batch_bytes: int, images: list[_Image]) -> list[_Batch]:
+    for image in images:
+        try:
+            if image.content is None:
+                image.content = _read_file(image.item.source, image.size)
+            if isinstance(image.content, bytes):
+                image.memory = conversion.memory(image.content)
+        except OSError as error:
+            image.content = ImageError(f"{error.strerror}: {image.item.source!r}")
+        except ImageError as error:
+            image.content = ImageError(str(error))  # A new one, as a traceback would hold the file's bytes.
+    needs = [image.memory or (image.size, 0) for image in images]
+    # A batch decodes one image at a time, but part of each scratch counts, so that no batch takes long.
+    sized = ((at, held + scratch // 8) for at, (held, scratch) in enumerate(needs))
+    return [
+        ([images[at] for at in rows], sum(needs[at][0] for at in rows) + max(needs[at][1] for at in rows))
+        for rows, _ in batches(sized, batch_bytes, _BATCH_ITEMS)
+    ]
+
+
+def _read_file(path: str | bytes, size: int) -> bytes:
+    # Not blocking, in case a named pipe has taken the file's place.
+    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        data = os.read(file, size + 1)
+        while len(data) < size and (more := os.read(file, size + 1 - len(data))):
+            data += more
+    finally:
+        os.close(file)
+    if len(data) != size:
+        raise ImageError("the file changed while it was being packed")
+    return data
+
+
+def _convert(conversion: Conversion, total: int, images: list[_Image]) -> list[_Image]:
+    waiting = [image for image in images if image.memory]
+    files = [image.content for image in waiting if isinstance(image.content, bytes)]
+    for image, outcome in zip(waiting, conversion(files, total), strict=True):
+        image.content = outcome if isinstance(outcome, bytes) else ImageError(str(outcome))
+    return images

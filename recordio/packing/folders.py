@@ -46,11 +46,28 @@ def as_text(name: str) -> str:
 
 
 @dataclass
+class LeftOut:
+    """The files that are no part of any sample: how many, and the first few."""
+
+    count: int = 0
+    first: list[str] = field(default_factory=list)
+
+    def add(self, name: str) -> None:
+        self.count += 1
+        if len(self.first) < 3:
+            self.first.append(name)
+
+    def notes(self) -> list[str]:
+        some = ", ".join(self.first + ["..."] * (self.count > len(self.first)))
+        return [f"Files left out as hidden or not samples: {self.count:,} ({some})."] if self.count else []
+
+
+@dataclass
 class ClassFolders:
     """The images of a folder, by the top-level folder that they are in."""
 
     images: dict[str, list[str]] = field(default_factory=dict)
-    others: list[str] = field(default_factory=list)  # Files that are hidden, or not named as images.
+    left_out: LeftOut = field(default_factory=LeftOut)  # Files that are hidden, or not named as images.
 
 
 def class_folders(root: str) -> ClassFolders:
@@ -62,7 +79,7 @@ def class_folders(root: str) -> ClassFolders:
         label = as_text(parts[0]) or LOOSE_CLASS
         for name in names:
             if hidden or name.startswith(".") or not has_suffix(name, IMAGE_SUFFIXES):
-                found.others.append(folder + name)
+                found.left_out.add(folder + name)
             else:
                 found.images.setdefault(label, []).append(folder + name)
     if LOOSE_CLASS in found.images:

@@ -16,12 +16,13 @@ from recordio.images import codec
 from recordio.packing import arrays, classes, faces, webdataset
 from recordio.packing.details import Detail, Details, read_details
 from recordio.packing.engine import Engine, Item, Summary
-from recordio.packing.folders import LOOSE_CLASS, as_text, class_folders
+from recordio.packing.folders import LOOSE_CLASS, LeftOut, as_text, class_folders
 from recordio.packing.lists import Row, read_list
 from recordio.packing.paths import Locator
 from recordio.samples.extras import pack_extra
 from recordio.samples.header import pack_header, split_header
 from recordio.samples.writer import Writer
+from recordio.storage.files import is_url
 
 Value = TypeVar("Value")
 
@@ -41,7 +42,7 @@ class Job:
 
     def pack_folder(self, root: str, numbering: list[str] | None, new_classes: bool) -> None:
         found = class_folders(root)
-        self._note_others(found.others)
+        self.summary.notes += found.left_out.notes()
         if not found.images:
             raise RecordIOError(" ".join([f"{root} holds no images.", *self.summary.notes]))
         names = self._number_classes(root, list(found.images), numbering, new_classes)
@@ -83,12 +84,13 @@ class Job:
             self._write_images(self._list_items(path, root, rows, details, max_labels), count)
 
     def pack_arrays(self, paths: Sequence[str], labels: str | None) -> None:
-        samples, count = self._share(arrays.array_samples(paths, labels), sum(map(arrays.count_rows, paths)))
+        rows = arrays.array_samples(paths, labels, self._scratch_folder())
+        samples, count = self._share(rows, sum(map(arrays.count_rows, paths)))
         self._write_samples(enumerate(samples), lambda row: row[1], lambda row: f"row {row[0]}", count)
 
     def pack_tars(self, paths: Sequence[str]) -> None:
-        others: list[str] = []
-        groups = webdataset.groups(list(self._share(paths, len(paths))[0]), others)
+        left_out = LeftOut()
+        groups = webdataset.groups(list(self._share(paths, len(paths))[0]), left_out, self._scratch_folder())
         first = list(islice(groups, 1))
         if first and first[0].is_labelled_image():
             self._write_images(self._tar_items(chain(first, groups)), None)
@@ -96,7 +98,7 @@ class Job:
             raise ValueError("Only samples of one image and a cls can be resized or re-encoded.")
         else:
             self._write_samples(chain(first, groups), self._tar_fields, str, None)
-        self._note_others(others)
+        self.summary.notes += left_out.notes()
 
     def adopt_classes(self, names: list[str]) -> None:
         try:
@@ -215,10 +217,9 @@ class Job:
     def _trailer(self, path: str) -> bytes:
         return pack_extra({"name": as_text(path)}) if self.names else b""
 
-    def _note_others(self, paths: list[str]) -> None:
-        if paths:
-            some = ", ".join(paths[:3]) + (", ..." if paths[3:] else "")
-            self.summary.notes.append(f"Files left out as hidden or not samples: {len(paths):,} ({some}).")
+    def _scratch_folder(self) -> str | None:
+        """The output's folder, which has room for data, where the temporary folder may be in memory."""
+        return None if is_url(self.writer.path) else os.path.dirname(os.path.abspath(self.writer.path))
 
 
 def survey(path: str, notes: list[str], unique: bool) -> tuple[int, int]:

@@ -9,7 +9,7 @@ import numpy as np
 from recordio.errors import RecordIOError
 from recordio.packing.classes import Classes, given_classes
 from recordio.packing.conversion import Conversion, Reencoded, Unchanged
-from recordio.packing.engine import Engine, Progress, Summary
+from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Progress, Summary
 from recordio.packing.jobs import Job
 from recordio.packing.lists import read_list
 from recordio.packing.webdataset import TAR_SUFFIXES
@@ -60,6 +60,7 @@ def pack(
     overwrite: bool = False,
     skip_bad: bool = False,
     threads: int | None = None,
+    memory_mb: int = DEFAULT_MEMORY_MB,
     progress: Progress | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Summary:
@@ -79,6 +80,8 @@ def pack(
         raise ValueError(f"{option} does not apply to {kind}.")
     if not 0 <= part_index < num_parts:
         raise ValueError(f"part_index runs from 0 to num_parts - 1, so not {part_index} of {num_parts}.")
+    if memory_mb < 1:
+        raise ValueError(f"memory_mb is at least 1, not {memory_mb}.")
     if classes is not None and new_classes:
         raise ValueError("Choose one of --classes and --new-classes.")
     refuse_overlap(output, [*sources, *filter(None, [labels])])
@@ -91,7 +94,7 @@ def pack(
         if held == "detection":
             _check_boxes(sources[0], writer.path)
         summary = Summary(writer.path)
-        engine = Engine(conversion, threads, skip_bad, progress)
+        engine = Engine(conversion, threads, skip_bad, progress, memory_mb)
         job = Job(writer, engine, summary, seed if shuffle else None, names, num_parts, part_index)
         if numbering is not None:
             job.adopt_classes(numbering)

@@ -2,24 +2,34 @@
 
 import io
 import json
+import math
 import re
-import tarfile
-import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import groupby
+from tarfile import TarInfo
+from tempfile import TemporaryFile
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_RECORD_BYTES
-from recordio.packing.folders import IMAGE_SUFFIXES, has_suffix
-from recordio.packing.screening import screen
+from recordio.packing.archives import tar_members
+from recordio.packing.folders import IMAGE_SUFFIXES, LeftOut, has_suffix
+from recordio.packing.npy import StoredArray
+from recordio.packing.screening import screen, stored_size
 from recordio.samples.fields import EncodedImage, Mask
+
+MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.
+MAX_FILES_IN_SAMPLE = 2**14
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _INTEGERS = {".cls", ".cls2", ".class", ".count", ".index", ".inx", ".id"}
 _TEXTS = {".txt", ".text", ".transcript", ".json", ".jsn"}
 _MASK = re.compile(r"(^|[._])(mask|seg|segmentation)[._]")
+_METADATA = re.compile(r"__[^/]*__(/|$)")
+_SAMPLE_BYTES_IN_MEMORY = 1 << 26
+
+_Member = tuple[TarInfo, Iterator[bytes]]
 
 
 class Group(NamedTuple):
@@ -42,7 +52,7 @@ class Group(NamedTuple):
             raise ValueError(f"it has {', '.join(self.files)}, where the first has one image and a cls")
         (image,) = self.images()
         extra = {
-            extension: json.loads(data) if extension == "json" else _value(extension, data)
+            extension: _json(data) if extension == "json" else _value(extension, data)
             for extension, data in self.files.items()
             if extension not in (image, "cls")
         }
@@ -51,6 +61,9 @@ class Group(NamedTuple):
     def fields(self) -> dict[str, Any]:
         """Each file under its extension. Images lose their format's, so that a set may mix formats."""
         images = self.images()
+        masks = [self.files[extension] for extension in images if _MASK.search(extension)]
+        if sum(math.prod(stored_size(data)) for data in masks) > MAX_RECORD_BYTES:
+            raise ValueError(f"its masks, decoded, are over the limit of {MAX_RECORD_BYTES:,} bytes")
         fields: dict[str, Any] = {}
         for extension, data in sorted(self.files.items()):
             name = "label" if extension == "cls" else extension
@@ -64,38 +77,61 @@ class Group(NamedTuple):
         return fields
 
 
-def groups(paths: Sequence[str], others: list[str]) -> Iterator[Group]:
-    """The samples of each tar file in turn. Members that belong to none are added to `others`."""
+def groups(paths: Sequence[str], left_out: LeftOut, scratch: str | None) -> Iterator[Group]:
+    """The samples of each tar file in turn. `scratch` is the folder for temporary files."""
     for path in paths:
-        try:
-            yield from _groups(path, others)
-        except (tarfile.TarError, EOFError, zlib.error) as error:
-            raise RecordIOError(f"{path}: not a whole tar file ({error}).") from None
+        members = _sample_members(path, left_out)
+        for name, run in groupby(members, lambda member: _split_name(member[0].name)[0]):
+            yield Group(path, name, _read_sample(path, name, run, scratch))
 
 
-def _groups(path: str, others: list[str]) -> Iterator[Group]:
-    group = None
-    with tarfile.open(path) as tar:
-        while (member := tar.next()) is not None:
-            tar.members.clear()  # type: ignore[attr-defined]  # Or memory grows with the archive.
-            folder, slash, file = member.name.rpartition("/")
-            stem, _, extension = file.partition(".")
-            if not (member.isfile() and stem and extension) or re.match(r"__[^/]*__(/|$)", member.name):
-                others += [] if member.isdir() else [member.name]
-                continue
-            if group is None or group.name != folder + slash + stem:
-                if group is not None:
-                    yield group
-                group = Group(path, folder + slash + stem, {})
-            if member.size > MAX_RECORD_BYTES or extension.lower() in group.files:
-                raise RecordIOError(f"{path}: {member.name} is there twice, or is too large for one record.")
-            group.files[extension.lower()] = tar.extractfile(member).read()  # type: ignore[union-attr]
-        # The library takes a cut between two members, or a damaged header, for the end.
-        tar.fileobj.seek(tar.offset)  # type: ignore[union-attr]
-        if tar.fileobj.read(2 * tarfile.BLOCKSIZE) != bytes(2 * tarfile.BLOCKSIZE):  # type: ignore[union-attr]
-            raise tarfile.ReadError(f"cut off or damaged at byte {tar.offset}")
-    if group is not None:
-        yield group
+def _split_name(name: str) -> tuple[str, str]:
+    """The sample's name and the extension. A hidden file has no extension."""
+    folder, slash, file = name.rpartition("/")
+    stem, _, extension = file.partition(".")
+    return folder + slash + stem, extension.lower() if stem else ""
+
+
+def _sample_members(path: str, left_out: LeftOut) -> Iterator[_Member]:
+    for member, pieces in tar_members(path):
+        if member.isfile() and _split_name(member.name)[1] and not _METADATA.match(member.name):
+            yield member, pieces
+        elif not member.isdir():
+            left_out.add(member.name)
+
+
+def _read_sample(path: str, name: str, members: Iterator[_Member], scratch: str | None) -> dict[str, bytes]:
+    """A large sample waits on the disk until it is known to fit, so that refusing it takes no memory."""
+    files: dict[str, bytes] = {}
+    spilled: dict[str, int] = {}
+    size, spill = 0, None
+    with ExitStack() as stack:
+        for member, pieces in members:
+            extension = _split_name(member.name)[1]
+            size += member.size + len(extension)
+            if extension in files:
+                raise RecordIOError(f"{path}: {member.name} is there twice.")
+            if size > MAX_RECORD_BYTES or len(files) == MAX_FILES_IN_SAMPLE:
+                raise RecordIOError(
+                    f"{path}: with {member.name}, sample {name} is too large for one record, "
+                    f"whose limits are {MAX_RECORD_BYTES:,} bytes and {MAX_FILES_IN_SAMPLE:,} files."
+                )
+            if size <= _SAMPLE_BYTES_IN_MEMORY:
+                files[extension] = b"".join(pieces)
+            else:
+                spill = spill or stack.enter_context(TemporaryFile(dir=scratch))
+                spill.writelines(pieces)
+                files[extension], spilled[extension] = b"", member.size
+        if spill:
+            spill.seek(0)
+            files |= {extension: spill.read(length) for extension, length in spilled.items()}
+    return files
+
+
+def _json(data: bytes) -> Any:
+    if len(data) > MAX_JSON_BYTES:
+        raise ValueError(f"its json is over the limit of {MAX_JSON_BYTES:,} bytes")
+    return json.loads(data)
 
 
 def _lone(extension: str, images: list[str]) -> bool:
@@ -111,4 +147,6 @@ def _value(extension: str, data: bytes) -> Any:
         return int(data)
     if has_suffix("." + extension, _TEXTS):
         return data.decode("utf-8-sig")
-    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False) if _is_array(extension) else data
+    return (
+        StoredArray(io.BytesIO(data), len(data), f"its {extension}").whole() if _is_array(extension) else data
+    )
