@@ -12,12 +12,15 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from recordio import workers
 from recordio.errors import RecordIOError
+
+Result = TypeVar("Result")
 
 _COMPILE_SECONDS = 600
 
@@ -26,7 +29,7 @@ _failures: dict[str, Exception] = {}
 _warned: dict[str, str] = {}
 
 _loading = workers.Lock()
-# Held while Numba is imported or used. A child forked meanwhile would inherit its locks without their thread.
+# Held during an import, or a use of Numba: a child forked then would inherit locks without their thread.
 _no_forks = threading.RLock()
 _forked_inside_numba = False
 
@@ -61,6 +64,23 @@ def load(module_name: str) -> Any:
             "recordio: %s cannot be used (%s), so Pillow does the same work more slowly", module_name, reason
         )
     return None
+
+
+def loaded(module_name: str) -> Any:
+    """The module if it is loaded already, or None."""
+    return _modules.get(module_name)
+
+
+def uninterrupted(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a function that imports, so that neither Ctrl-C nor a fork leaves a module half made."""
+
+    def call(_: None) -> Result:
+        with _no_forks:
+            return function(*arguments)
+
+    on_main = threading.current_thread() is threading.main_thread()
+    (result,) = workers.ordered_map(call, [None], 1) if on_main else [call(None)]
+    return result
 
 
 def in_use() -> bool:

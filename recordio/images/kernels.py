@@ -25,3 +25,9 @@ def serving(images: int, module_name: str = DRIVER) -> Any:
     _images_seen += images
     repays = native.in_use() or native.choice() == "kernels" or _images_seen >= _IMAGES_THAT_REPAY
     return native.load(module_name) if repays else None
+
+
+def release_memory() -> None:
+    """Give back the scratch memory that no call is using."""
+    if driver := native.loaded(DRIVER):
+        driver.release_memory()

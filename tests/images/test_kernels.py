@@ -68,3 +68,10 @@ def test_a_forked_child_uses_the_kernels(with_kernels):
     assert len(here[1]) < len(FILES)
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(render, [0]).get(60) == here
+
+
+def test_idle_scratch_is_given_back(with_kernels):
+    before, driver = render(0), kernels.serving(0)
+    assert driver._idle
+    kernels.release_memory()
+    assert not driver._idle and render(0) == before

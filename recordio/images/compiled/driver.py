@@ -44,6 +44,10 @@ def _workspace() -> _Workspace:
         return _Workspace()
 
 
+def release_memory() -> None:
+    _idle.clear()
+
+
 def probe(
     data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, upright: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
