@@ -2,20 +2,24 @@
 
 import hashlib
 import json
+import os
 import shutil
 import socket
 import subprocess
 import threading
 import time
+from collections import namedtuple
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
 BUCKET = "s3://data"
 _PORTS = ["master.port", "volume.port", "filer.port", "s3.port"]
 _KEYS = {"access_key_id": "made-up", "secret_access_key": "made-up-secret"}
+
+Request = namedtuple("Request", "method path headers port")
 
 
 def _free_ports(count):
@@ -66,7 +70,11 @@ def seaweed(folder):
 
 
 class WebServer(ThreadingHTTPServer):
-    """Serves a folder with ranges. Each GET takes the next of `faults`: "drop", "cut", "busy" or "stall"."""
+    """Serves a folder with ranges, and is S3 enough for `options`: a bucket is a folder in it.
+
+    Each request whose method is in `faulty` takes the next of `faults`: "drop", "cut", "flip", "busy",
+    "stall" or a status. `intercept` may answer a request with a status and headers.
+    """
 
     request_queue_size = 128
 
@@ -75,6 +83,9 @@ class WebServer(ThreadingHTTPServer):
         self.folder, self.delay = folder, delay
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.faults, self.etags, self.ranges, self.missing = [], True, True, 404
+        self.options = {"endpoint": self.url, "region": "us-east-1", **_KEYS}
+        self.faulty, self.intercept = {"GET"}, lambda request: None
+        self.requests = []  # The method, path, headers and client's port of each.
         self.served = []  # The name and length of each body.
         self.busy = self.most_at_once = 0
         self.lock, self.stopping = threading.Lock(), threading.Event()
@@ -99,22 +110,40 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         with server.lock:
-            fault = server.faults.pop(0) if server.faults and self.command == "GET" else None
+            fault = server.faults.pop(0) if server.faults and self.command in server.faulty else None
+            server.requests.append(Request(self.command, self.path, self.headers, self.client_address[1]))
             server.busy += 1
             server.most_at_once = max(server.most_at_once, server.busy)
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         server.stopping.wait(60 if fault == "stall" else server.delay)
         with server.lock:
             server.busy -= 1
-        path = server.folder / unquote(urlsplit(self.path).path[1:])
+        url = urlsplit(self.path)
+        path = server.folder / unquote(url.path[1:])
         self.close_connection = fault in ("drop", "cut", "stall")
-        if fault == "busy" or not path.is_file():
-            self._reply(503 if fault else server.missing, 0, {})
-        elif fault not in ("drop", "stall"):
-            self._send(path, fault == "cut")
+        if fault in ("drop", "stall"):
+            return
+        if fault == "busy" or isinstance(fault, int):
+            self._reply(503 if fault == "busy" else fault, 0, {})
+        elif answer := server.intercept(self):
+            self._reply(answer[0], 0, answer[1])
+        elif self.command == "PUT":
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(body)
+            self._reply(200, 0, {"ETag": '"put"'})
+        elif self.command == "DELETE":
+            path.unlink(missing_ok=True)
+            self._reply(204, 0, {})
+        elif parse_qs(url.query).keys() & {"list-type", "delete"}:
+            self._reply(403, 0, {})  # Nobody may list.
+        elif path.is_file():
+            self._send(path, fault)
+        else:
+            self._reply(server.missing, 0, {})
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
-    def _send(self, path, cut):
+    def _send(self, path, fault):
         status = path.stat()
         start, end, headers = 0, status.st_size, {"Last-Modified": self.date_time_string(status.st_mtime)}
         if self.server.etags:
@@ -126,10 +155,15 @@ class _Handler(BaseHTTPRequestHandler):
             start, end = int(first), min(end, int(last) + 1)
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{status.st_size}"
         self._reply(206 if "Content-Range" in headers else 200, end - start, headers)
-        if self.command == "GET" and (count := (end - start) // (2 if cut else 1)):
+        if self.command == "GET" and (count := (end - start) // (2 if fault == "cut" else 1)):
             self.server.served.append((path.name, end - start))
             with open(path, "rb") as file:
-                self.connection.sendfile(file, start, count)
+                if fault == "flip":
+                    data = bytearray(os.pread(file.fileno(), count, start))
+                    data[count // 2] ^= 1
+                    self.wfile.write(data)
+                else:
+                    self.connection.sendfile(file, start, count)
 
     def _reply(self, status, length, headers):
         self.send_response(status)

@@ -4,24 +4,28 @@ Each object appears whole, and the `.rec` decides: a new dataset's comes last. T
 and manifest go up as NAME.new with a journal, which takes effect the moment that the `.rec` is replaced.
 """
 
+import contextlib
+import errno
 import os
 import tempfile
 from typing import BinaryIO
 
+from recordio.errors import RecordIOError
 from recordio.records.journal import STAGED, Committed, Journal
 from recordio.records.names import Names
-from recordio.storage import stores
+from recordio.storage import pool, system
 from recordio.storage.files import File, Options, ends_checksum, is_web, open_optional
+from recordio.storage.options import StorageOptions
 from recordio.storage.remote import RemoteFile
+from recordio.storage.stores import Object
 from recordio.storage.writing import WholeWrites
-from recordio.workers import ordered_map
 
 
 def open_uploaded(names: Names, options: Options) -> Committed:
     def open_one(url: str) -> File | None:
         return RemoteFile(url, options) if url == names.rec else open_optional(url, options)
 
-    rec, idx, manifest, journal = ordered_map(open_one, names[:4], 4)
+    rec, idx, manifest, journal = pool.overlap(open_one, names[:4])
     assert isinstance(rec, RemoteFile)
     if _is_in_effect(journal, rec):
         idx, manifest = open_one(names.idx + STAGED) or idx, open_one(names.manifest + STAGED) or manifest
@@ -43,7 +47,8 @@ class Upload:
     def __init__(self, url: str, options: Options) -> None:
         if is_web(url):
             raise ValueError(f"{url}: a web server is read only; write to s3://, gs:// or az://")
-        self.names, self._options = Names.of(url), options
+        self.names, self._options = Names.of(url), StorageOptions.of(options)
+        self._may_read = False
         self._files: dict[str, BinaryIO] = {}
 
     def exists(self) -> bool:
@@ -66,7 +71,7 @@ class Upload:
         rec = self._files[names.rec]
         if old:
             size = os.fstat(rec.fileno()).st_size
-            ends = ends_checksum(lambda offset, count: os.pread(rec.fileno(), count, offset), size)
+            ends = ends_checksum(lambda offset, count: system.pread(rec.fileno(), count, offset), size)
             self._put(names.journal, Journal(size, ends, True, _tag(old)).encode())
         self._put(names.rec, rec)
         if old:
@@ -83,6 +88,28 @@ class Upload:
             return RemoteFile(self.names.rec, self._options)
         except FileNotFoundError:
             return None
+        except PermissionError:
+            self._check_access()
+            return None
+
+    def _check_access(self) -> None:
+        """To whoever may not list a bucket, S3 says 403 for a missing object, as for a forbidden one.
+
+        If an object that we write beside it can be read, it meant the first.
+        """
+        if self._may_read:
+            return
+        probe = Object(self.names.lock, self._options)
+        probe.put(b"")
+        try:
+            probe.head()
+        except PermissionError:
+            reason = "Writing needs the right to read too, to see whether the dataset exists"
+            raise PermissionError(errno.EACCES, reason, self.names.rec) from None
+        finally:
+            with contextlib.suppress(PermissionError, RecordIOError):
+                probe.delete()
+        self._may_read = True
 
     def _settle(self, rec: RemoteFile | None) -> None:
         """Finish an overwrite that was cut short."""
@@ -96,7 +123,7 @@ class Upload:
 
     def _forget_journal(self) -> None:
         for url in (self.names.journal, self.names.idx + STAGED, self.names.manifest + STAGED):
-            stores.delete(url, self._options)
+            Object(url, self._options).delete()
 
     def _put(self, url: str, content: bytes | BinaryIO) -> None:
-        stores.put(url, self._options, content)
+        Object(url, self._options).put(content)

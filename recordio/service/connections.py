@@ -17,7 +17,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from recordio.loading import wire
 from recordio.service.app import CLIENT_TIMEOUT_SECONDS
-from recordio.storage.files import descriptor_budget
+from recordio.storage.system import descriptor_limit
 
 MAX_SERVED_CONNECTIONS = 4096
 MAX_SERVED_HEADER_BYTES = 2**16
@@ -35,7 +35,7 @@ _log = logging.getLogger("recordio.service")
 
 def _max_connections() -> int:
     """Data files have half of the process's descriptors, and connections most of the other half."""
-    half = descriptor_budget()
+    half = descriptor_limit() // 2
     return min(max(half - _SPARE_DESCRIPTORS, half // 4), MAX_SERVED_CONNECTIONS)
 
 

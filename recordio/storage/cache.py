@@ -9,12 +9,14 @@ import hashlib
 import os
 import random
 import struct
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from isal.isal_zlib import crc32
 
-from recordio.storage.files import Descriptor
+from recordio.storage import system
+from recordio.storage.descriptors import Descriptor
 
 BLOCK = 1 << 18
 _DEFAULT_BYTES = 10 << 30
@@ -34,7 +36,7 @@ class Cache:
         self._sets = nbytes // self._set_bytes
         os.makedirs(folder, exist_ok=True)
         path = os.path.join(folder, "recordio-blocks")
-        self._file = Descriptor(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600))
+        self._file = Descriptor(system.open_private(path))
         if os.fstat(self._file.fd).st_size > nbytes:
             os.ftruncate(self._file.fd, nbytes)
 
@@ -42,7 +44,7 @@ class Cache:
         return _shared, self._arguments
 
     @staticmethod
-    def of(options: dict[str, Any]) -> "Cache | None":
+    def of(options: Mapping[str, Any]) -> "Cache | None":
         folder = options.get("cache_dir", os.environ.get("RECORDIO_CACHE_DIR"))
         if not folder:
             return None
@@ -53,7 +55,7 @@ class Cache:
         identity, base, tags = self._find(name, number)
         for way, (found, size, crc) in enumerate(tags):
             if found == identity:
-                data = os.pread(self._file.fd, min(size, BLOCK), base + _TAGS_BYTES + way * BLOCK)
+                data = system.pread(self._file.fd, min(size, BLOCK), base + _TAGS_BYTES + way * BLOCK)
                 return memoryview(data) if crc32(data, crc32(identity)) == crc else None
         return None
 
@@ -64,25 +66,26 @@ class Cache:
         # At random: epochs read in a cycle, in which the least recently used block is the next one needed.
         way = _random.choice(ours[:1] or free or range(self._ways))
         with contextlib.suppress(OSError):  # A full disk only makes the cache smaller.
-            os.pwrite(
+            system.pwrite(
                 self._file.fd,
                 _TAG.pack(identity, len(data), crc32(data, crc32(identity))),
                 base + way * _TAG.size,
             )
-            os.pwrite(self._file.fd, data, base + _TAGS_BYTES + way * BLOCK)
+            system.pwrite(self._file.fd, data, base + _TAGS_BYTES + way * BLOCK)
 
     def drop(self, name: str, number: int) -> None:
         identity, base, tags = self._find(name, number)
         for way, tag in enumerate(tags):
             if tag[0] == identity:
-                os.pwrite(self._file.fd, bytes(_TAG.size), base + way * _TAG.size)
+                with contextlib.suppress(OSError):
+                    system.pwrite(self._file.fd, bytes(_TAG.size), base + way * _TAG.size)
 
     def _find(self, name: str, number: int) -> tuple[bytes, int, list[tuple[Any, ...]]]:
         digest = hashlib.blake2b(name.encode(), digest_size=12).digest()
         # An object's blocks take the sets in turn, which fills them evenly.
         base = (int.from_bytes(digest) + number) % self._sets * self._set_bytes
         size = self._ways * _TAG.size
-        tags = _TAG.iter_unpack(os.pread(self._file.fd, size, base).ljust(size, b"\0"))
+        tags = _TAG.iter_unpack(system.pread(self._file.fd, size, base).ljust(size, b"\0"))
         return digest + number.to_bytes(4), base, list(tags)
 
 

@@ -9,6 +9,13 @@ from typing import Any, Self
 
 Options = Mapping[str, Any] | None
 
+# What obstore takes in `client_options`.
+CLIENT_OPTIONS = frozenset(
+    """allow_http allow_invalid_certificates connect_timeout default_content_type default_headers http1_only
+    http2_keep_alive_interval http2_keep_alive_timeout http2_keep_alive_while_idle http2_max_frame_size
+    http2_only pool_idle_timeout pool_max_idle_per_host proxy_ca_certificate proxy_excludes proxy_url
+    randomize_addresses read_timeout root_certificate timeout user_agent""".split()  # noqa: SIM905
+)
 _SECRET = re.compile(r"key|secret|token|password|sas|credential_provider|headers", re.IGNORECASE)
 _NAMES_A_SECRET = re.compile(r"(_file|_url|_enabled|kms_key_id)$", re.IGNORECASE)
 _LOGIN = re.compile(r"^(\w+://)?[^/]*@")
@@ -61,6 +68,11 @@ def sending_secrets() -> Iterator[None]:
         yield
     finally:
         _sending.reset(token)
+
+
+def is_true(value: object) -> bool:
+    """A switch as obstore reads it, which may be text from the environment."""
+    return str(value).lower() in ("1", "true", "on", "yes", "y")
 
 
 def _reduce_whole(options: StorageOptions) -> tuple[Any, ...]:

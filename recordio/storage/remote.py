@@ -1,19 +1,19 @@
 """Reading objects: near ranges merged, long ones cut up, all fetched in parallel."""
 
+import posixpath
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Self
 
 import numpy as np
 
 from recordio.errors import RecordIOError
-from recordio.storage import stores
+from recordio.storage import pool
+from recordio.storage.base import File, Item, Result, is_web
 from recordio.storage.cache import BLOCK, Cache
-from recordio.storage.files import File, Item, Options, Result
-from recordio.storage.options import StorageOptions
-from recordio.workers import ordered_map
+from recordio.storage.options import Options
+from recordio.storage.stores import Object
 
-REQUESTS = 32  # In flight for one call.
 _GAP = 1 << 16  # Fetching this much that is not wanted costs less than another request.
 _PIECE = 1 << 22
 
@@ -26,50 +26,83 @@ class RemoteFile(File):
     run_bytes = 1 << 24
 
     def __init__(self, url: str, options: Options) -> None:
-        self.path, self.options = url, StorageOptions.of(options)
-        self._cache = Cache.of(dict(self.options))
-        self.version = stores.head(url, self.options)
+        self.path, self._object = url, Object(url, options)
+        self._cache = Cache.of(self._object.options)
+        self.version = self._object.head()
         self.size = self.version.size
 
+    @classmethod
+    def optional(cls, url: str, options: Options) -> Self | None:
+        try:
+            return cls(url, options)
+        except (FileNotFoundError, PermissionError):  # S3 says 403 to whoever may not list the bucket.
+            return None
+
     def read(self, offset: int, size: int) -> bytes:
-        pieces = [
-            (start, min(start + _PIECE, offset + size)) for start in range(offset, offset + size, _PIECE)
-        ]
-        return b"".join(_in_parallel(lambda piece: self.fetch(*piece), pieces))
+        data = _scratch(size)
+        self.read_into(offset, data)
+        return bytes(data)
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self.check_open()
+        if offset + len(out) > self.version.size:
+            raise RecordIOError(f"{self.path} ends before byte {offset + len(out):,}")
+        fetch = self._fetch_cached if self._cache else self._fetch
+        if len(out) > _PIECE:
+            list(self.map(lambda at: fetch(offset + at, out[at : at + _PIECE]), range(0, len(out), _PIECE)))
+        elif len(out):
+            fetch(offset, out)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        return _in_parallel(function, list(items))
+        return pool.overlap(function, items)
 
     def forget(self, offset: int, size: int) -> bool:
-        for number in range(offset // BLOCK, (offset + size - 1) // BLOCK + 1) if self._cache else ():
-            assert self._cache
-            self._cache.drop(f"{self.path} {self.version}", number)
+        if self._cache:
+            for number in _blocks(offset, min(size, self.version.size - offset)):
+                self._cache.drop(self._cache_name, number)
         return True  # With or without a cache, the fault may have been one reply's.
 
-    def fetch(self, start: int, end: int) -> memoryview:
-        """A range of modest length, through the cache if there is one."""
-        self.check_open()
-        cache = self._cache
-        if cache is None:
-            return self._request(start, end)
-        name, numbers = f"{self.path} {self.version}", range(start // BLOCK, (end - 1) // BLOCK + 1)
-        blocks = {number: cache.get(name, number) for number in numbers}
-        if missing := [number for number in numbers if blocks[number] is None]:
-            fetched = self._request(missing[0] * BLOCK, min((missing[-1] + 1) * BLOCK, self.size))
-            for number in missing:
-                blocks[number] = block = fetched[(number - missing[0]) * BLOCK :][:BLOCK]
-                cache.put(name, number, block)
-        return memoryview(b"".join(filter(None, blocks.values())))[start % BLOCK :][: end - start]
+    def neighbour(self, name: str) -> File | None:
+        path, mark, query = self.path.partition("?") if is_web(self.path) else (self.path, "", "")
+        return self.optional(f"{posixpath.dirname(path)}/{name}{mark}{query}", self._object.options)
 
-    def _request(self, start: int, end: int) -> memoryview:
+    @property
+    def _cache_name(self) -> str:
+        return f"{self.path} {self.version}"
+
+    def _fetch_cached(self, offset: int, out: memoryview) -> None:
+        assert self._cache
+        cache, name = self._cache, self._cache_name
+        blocks = {number: cache.get(name, number) for number in _blocks(offset, len(out))}
+        if missing := [number for number, block in blocks.items() if block is None]:
+            fetched = _scratch(min((missing[-1] + 1) * BLOCK, self.version.size) - missing[0] * BLOCK)
+            self._fetch(missing[0] * BLOCK, fetched)
+            for number in missing:
+                blocks[number] = fresh = fetched[(number - missing[0]) * BLOCK :][:BLOCK]
+                cache.put(name, number, fresh)
+        for number, block in blocks.items():
+            assert block is not None
+            _copy_overlap(block, number * BLOCK, out, offset)
+
+    def _fetch(self, offset: int, out: memoryview) -> None:
         try:
-            return memoryview(stores.get(self.path, self.options, self.version, start, end))
+            self._object.read_into(self.version, offset, out)
         except FileNotFoundError:
             raise RecordIOError(f"{self.path} vanished while it was open") from None
 
 
-def _in_parallel(function: Any, items: Sequence[Any]) -> Iterator[Any]:
-    return ordered_map(function, items, REQUESTS) if len(items) > 1 else map(function, items)
+def _blocks(offset: int, size: int) -> range:
+    return range(offset // BLOCK, (offset + size - 1) // BLOCK + 1)
+
+
+def _scratch(size: int) -> memoryview:
+    return np.empty(size, np.uint8).data
+
+
+def _copy_overlap(source: memoryview, source_offset: int, out: memoryview, offset: int) -> None:
+    """Copy what two ranges of a file, which begin at those offsets, have in common."""
+    low, high = max(source_offset, offset), min(source_offset + len(source), offset + len(out))
+    out[low - offset : high - offset] = source[low - source_offset : high - source_offset]
 
 
 def read_ranges(
@@ -106,13 +139,12 @@ def read_ranges(
 
     def fetch(request: tuple[File, int, int, list[tuple[int, int, int]]]) -> None:
         file, start, end, wanted = request
-        data = (
-            file.fetch(start, end)
-            if isinstance(file, RemoteFile)
-            else memoryview(file.read(start, end - start))
-        )
+        offset, place, size = wanted[0]
+        if len(wanted) == 1 and offset <= start and end <= offset + size:
+            file.read_into(start, view[place + start - offset : place + end - offset])
+            return
+        file.read_into(start, data := _scratch(end - start))
         for offset, place, size in wanted:
-            low, high = max(offset, start), min(offset + size, end)
-            view[place + low - offset : place + high - offset] = data[low - start : high - start]
+            _copy_overlap(data, start, view[place : place + size], offset)
 
-    list(_in_parallel(fetch, requests))
+    list(pool.overlap(fetch, [request for request in requests if request[3]]))

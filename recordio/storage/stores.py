@@ -1,202 +1,140 @@
-"""Object stores through obstore: the few requests that we make, and what their errors mean."""
+"""The few requests that we make of a store or a web server: each on the pool, and retried."""
 
-import errno
-import functools
+import contextlib
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
-from urllib.parse import unquote, urlsplit
+from typing import Any, BinaryIO, TypeVar
 
 from recordio.errors import RecordIOError
-from recordio.storage import relay
-from recordio.storage.files import Options, is_web
+from recordio.storage import pool, system
+from recordio.storage.base import is_web
+from recordio.storage.options import Options, StorageOptions
+from recordio.storage.replies import Transient, Version
+from recordio.storage.retries import Retries
+from recordio.storage.settings import PREFIXES
 
-try:
-    from obstore import exceptions
-    from obstore.store import HTTPStore, from_url
-except ModuleNotFoundError as error:
-    raise RecordIOError("URLs need the extra `cloud`: run `pip install obstore`") from error
+Result = TypeVar("Result")
 
-_SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss", "http", "https")
-_OUR_OPTIONS = ("cache_dir", "cache_bytes")
-_MXNET_VARIABLES = {
-    "S3_ACCESS_KEY_ID": "access_key_id",
-    "S3_SECRET_ACCESS_KEY": "secret_access_key",
-    "S3_REGION": "region",
-    "S3_ENDPOINT": "endpoint",
-}
-_PART_BYTES, _MAX_PARTS = 1 << 23, 9000  # S3 allows 10,000 parts.
-_BODY_ATTEMPTS = 4
-_FIRST_PROCESS = os.getpid()
-_clients: dict[str, Any] = {}
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+_WHOLE_BYTES = 1 << 23  # Anything longer is uploaded in parts.
+_LOST_SECRETS = "A pickle leaves out the secrets of storage_options: give them in the environment."
+_answered: set[str] = set()
 
 
-class Version(NamedTuple):
-    """What tells one content of an object from the next."""
+class Object:
+    """What a URL names, whether or not it exists."""
 
-    size: int
-    etag: str | None
-    modified: str | None  # Only where there is no ETag, as a copy may keep the tag and not the time.
+    def __init__(self, url: str, options: Options) -> None:
+        self.url, self.options = url, StorageOptions.of(options)
+        if not is_web(url) and url.partition("://")[0].lower() not in PREFIXES:
+            raise ValueError(f"{url}: only s3://, gs://, az://, http:// and https:// URLs can be opened")
+        self._retries = Retries.of(self.options.get("retry_config"))
+        self._by_process: dict[int, Any] = {}
+        # Now, as a fork during an import on one of the pool's threads would leave the import locked.
+        self._backend_class()
 
-    @classmethod
-    def of(cls, found: Any) -> "Version":
-        return cls(found["size"], found["e_tag"], None if found["e_tag"] else str(found["last_modified"]))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Object, (self.url, self.options)
 
+    def head(self) -> Version:
+        return self._request(lambda backend: backend.head())
 
-def _request(function: Function) -> Function:
-    """Make a call safe after a fork, and its errors, which come after obstore's retries, name the URL."""
+    def read_into(self, version: Version, start: int, out: memoryview) -> None:
+        """Fill `out` from that version of the object."""
+        self._request(lambda backend: backend.read_into(version, start, out), has_answered=True)
 
-    @functools.wraps(function)
-    def request(url: str, *arguments: Any) -> Any:
-        if os.getpid() != _FIRST_PROCESS:
-            return relay.call(request, (url, *arguments))
+    def list(self, folder: str, *, deep: bool = False) -> list[str]:
+        """The names in a folder of this object's bucket."""
+        return self._request(lambda backend: backend.list(folder, deep))
+
+    def put(self, content: bytes | BinaryIO) -> None:
+        if not isinstance(content, bytes) and os.fstat(content.fileno()).st_size <= _WHOLE_BYTES:
+            content = system.pread(content.fileno(), _WHOLE_BYTES, 0)
+        if isinstance(content, bytes):
+            self._request(lambda backend: backend.put(content))
+            return
         try:
-            return function(url, *arguments)
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "No such object", url) from None
-        except (exceptions.PermissionDeniedError, exceptions.UnauthenticatedError):
-            raise PermissionError(errno.EACCES, "The store refuses; check the credentials", url) from None
-        except exceptions.PreconditionError:
-            raise _changed(url) from None
-        except exceptions.UnknownConfigurationKeyError as error:
-            raise ValueError(f"storage_options: {_summary(error)}") from None
-        except exceptions.BaseError as error:
-            raise RecordIOError(f"{url}: {_summary(error)}") from error
+            pool.call(lambda: self._backend().put_parts(content, self._retries))
+        except Transient as error:
+            raise RecordIOError(f"{self.url}: {error}") from None
 
-    return cast(Function, request)
+    def delete(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._request(lambda backend: backend.delete())
 
-
-@_request
-def head(url: str, options: Options) -> Version:
-    store, name = _connect(url, options)
-    return Version.of(store.head(name))
-
-
-@_request
-def get(url: str, options: Options, version: Version, start: int, end: int) -> Any:
-    """A buffer with a range of that version of the object."""
-    store, name = _connect(url, options)
-    conditions: dict[str, Any] = {} if end - start == version.size else {"range": (start, end)}
-    if version.etag and not version.etag.startswith("W/"):  # A weak tag never satisfies If-Match.
-        conditions["if_match"] = version.etag
-    # obstore retries requests, but takes up a broken body again only where there is an ETag.
-    for attempts_left in reversed(range(1 if version.etag else _BODY_ATTEMPTS)):
-        reply = store.get(name, options=conditions)
-        if Version.of(reply.meta) != version:
-            raise _changed(url)
-        try:
-            data = reply.bytes()
-            break
-        except exceptions.GenericError:
-            if not attempts_left:
+    def _request(self, attempt: Callable[[Any], Result], has_answered: bool = False) -> Result:
+        def retrying() -> Result:
+            backend = self._backend()
+            is_known = has_answered or backend.store in _answered
+            try:
+                result = self._retries.run(self.url, lambda: attempt(backend), has_answered=is_known)
+            except (FileNotFoundError, PermissionError):
+                _answered.add(backend.store)
                 raise
-    if len(data) != end - start:
-        raise RecordIOError(f"{url}: the server sent {len(data):,} bytes for a range of {end - start:,}")
-    return data
+            _answered.add(backend.store)
+            return result
+
+        try:
+            return pool.call(retrying)
+        except (PermissionError, RecordIOError) as error:
+            if self.options.lost_secrets:
+                error.add_note(_LOST_SECRETS)
+            raise
+
+    def _backend(self) -> Any:
+        if (backend := self._by_process.get(pid := os.getpid())) is None:
+            backend = self._by_process.setdefault(pid, self._backend_class()(self.url, self.options))
+        return backend
+
+    def _backend_class(self) -> Any:
+        try:
+            if is_web(self.url):
+                from recordio.storage.web import WebObject
+
+                return WebObject
+            from recordio.storage.buckets import BucketObject
+
+            return BucketObject
+        except ModuleNotFoundError as error:
+            raise RecordIOError(f"URLs need the extra `cloud`: run `pip install {error.name}`") from error
 
 
-@_request
-def put(url: str, options: Options, content: bytes | BinaryIO) -> None:
-    store, name = _connect(url, options, uploading=True)
-    size = 0
-    if not isinstance(content, bytes):
-        size = content.seek(0, os.SEEK_END)
-        content.seek(0)
-    store.put(name, content, chunk_size=max(_PART_BYTES, size // _MAX_PARTS + 1), max_concurrency=6)
-
-
-@_request
-def delete(url: str, options: Options) -> None:
-    store, name = _connect(url, options)
-    with suppress(FileNotFoundError):
-        store.delete(name)
-
-
-def _connect(url: str, options: Options, *, uploading: bool = False) -> tuple[Any, str]:
-    """The client for a URL's bucket or host, and the object's name in it."""
-    scheme, _, rest = url.partition("://")
-    host, _, name = rest.partition("/")
-    scheme = scheme.lower()
-    if scheme not in _SCHEMES:
-        raise ValueError(f"{url}: only s3://, gs://, az://, http:// and https:// URLs can be opened")
-    root = f"{scheme}://{host}"
-    if is_web(url):
-        parts = urlsplit(url)
-        root, name = parts._replace(path="/", fragment="").geturl(), unquote(parts.path[1:])
-    config = {key: value for key, value in (options or {}).items() if key not in _OUR_OPTIONS}
-    client_options: Any = dict(config.pop("client_options", {}))
-    if scheme.startswith("s3") and not config:
-        config = {option: os.environ[name] for name, option in _MXNET_VARIABLES.items() if name in os.environ}
-        if "://" not in config.get("endpoint", "://"):
-            config["endpoint"] = "https://" + config["endpoint"]
-    variables = [
-        (name, os.environ[name]) for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_"))
-    ]
-    endpoints = [root, *(value for key, value in [*config.items(), *variables] if "endpoint" in key.lower())]
-    if any(str(endpoint).startswith("http://") for endpoint in endpoints):
-        client_options.setdefault("allow_http", True)
-    if uploading:
-        client_options.setdefault("timeout", "15m")  # obstore's 30 s would fail a part on a slow uplink.
-    identity = repr((root, config, client_options, variables))
-    if identity not in _clients:
-        config["client_options"] = client_options
-        if is_web(url):  # `from_url` would take some hosts for S3 or Azure, and look for credentials.
-            _clients[identity] = HTTPStore(
-                root, **{key: config.get(key) for key in ("client_options", "retry_config")}
-            )
-        else:
-            _clients[identity] = from_url(root, **config)
-    return _clients[identity], name
-
-
-def _changed(url: str) -> RecordIOError:
-    return RecordIOError(f"{url} changed while it was open; open it again")
-
-
-def _summary(error: Exception) -> str:
-    first = str(error).partition("\n")[0]
-    if "Range request not supported" in first:
-        return "the server does not answer range requests; download the file instead"
-    return first + " (timed out)" * ("TimedOut" in str(error))
-
-
-@_request
 def expand(url: str, options: Options) -> tuple[list[str], bool]:
     """The URLs that an object's name, a glob or a folder stands for, and whether it is a folder."""
     if is_web(url):  # Plain HTTP cannot list.
         return [url], False
-    store, name = _connect(url, options)
+    target, name = Object(url, options), url.partition("://")[2].partition("/")[2]
     root, literal = url.removesuffix(name).rstrip("/"), re.split(r"[*?[]", name)[0]
-    if name and not name.endswith("/") and _exists(store, name):
+    if name and not name.endswith("/") and _exists(target, name):
         return [url], False
-    if literal == name:
-        listed = store.list_with_delimiter(name.rstrip("/") or None)["objects"]
-        return [f"{root}/{item['path']}" for item in listed], bool(listed)
-    folder = literal.rpartition("/")[0] or None
-    is_deep = "/" in name[len(literal) :] or "**" in name
-    listed = store.list(folder).collect() if is_deep else store.list_with_delimiter(folder)["objects"]
-    pattern = name.split("/")
-    return [f"{root}/{item['path']}" for item in listed if _matches(item["path"].split("/"), pattern)], False
+    if "*" not in name:  # A folder may be called `run[1]`.
+        listed = target.list(name.rstrip("/"))
+        if listed or literal == name:
+            return [f"{root}/{path}" for path in listed], bool(listed)
+    listed = target.list(literal.rpartition("/")[0], deep="/" in name[len(literal) :] or "**" in name)
+    paths = [tuple(path.split("/")) for path in listed]
+    existing = {path[: at + 1] for path in paths for at in range(len(path))}
+    return ["/".join((root, *path)) for path in paths if _matches(path, 0, name.split("/"), existing)], False
 
 
-def _exists(store: Any, name: str) -> bool:
+def _exists(target: Object, name: str) -> bool:
     try:
-        found = store.head(name)
-    except FileNotFoundError:
+        size = target.head().size
+    except (FileNotFoundError, PermissionError):  # S3 says 403 to whoever may list only some folders.
         return False
     # Some stores answer for a folder as for an empty object.
-    return bool(found["size"] or not store.list_with_delimiter(name)["objects"])
+    with contextlib.suppress(PermissionError):
+        return bool(size or not target.list(name))
+    return True
 
 
-def _matches(parts: list[str], pattern: list[str]) -> bool:
-    """As `glob` does: `*` stays within a folder, and `**` is any number of folders."""
-    if not parts or not pattern:
-        return not parts and not pattern
-    if pattern[0] == "**":
-        return len(pattern) == 1 or any(_matches(parts[at:], pattern[1:]) for at in range(len(parts)))
-    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+def _matches(path: tuple[str, ...], at: int, pattern: list[str], existing: set[tuple[str, ...]]) -> bool:
+    """As on a disk: `*` stays in a folder, `**` is any folders, and a name that exists is itself."""
+    if at == len(path) or not pattern:
+        return at == len(path) and not pattern
+    first, *rest = pattern
+    if first == "**":
+        return not rest or any(_matches(path, later, rest, existing) for later in range(at, len(path)))
+    fits = path[at] == first if (*path[:at], first) in existing else fnmatchcase(path[at], first)
+    return fits and _matches(path, at + 1, rest, existing)

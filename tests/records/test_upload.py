@@ -49,6 +49,15 @@ def test_folders_and_globs_are_listed_in_order(options):
             find_files(f"{BUCKET}/{source}", options)
 
 
+def test_a_folder_with_brackets_in_its_name_means_itself(options):
+    odd, plain = (
+        write(f"{BUCKET}/odd/{name}/a.rec", [b"x"], storage_options=options) for name in ("d[1]", "d1")
+    )
+    for source in ("d[1]", "d[1]/", "d[1]/*.rec", "**/d[1]/a.rec"):
+        assert find_files(f"{BUCKET}/odd/{source}", options) == [odd]
+    assert find_files(f"{BUCKET}/odd/d[12]/*.rec", options) == [plain]
+
+
 def test_nothing_is_published_early_or_replaced_unasked(options):
     url = f"{BUCKET}/asked/a.rec"
     with pytest.raises(KeyError), RecordWriter(url, storage_options=options) as out:
@@ -108,6 +117,11 @@ def test_a_fork_can_write_list_and_fail(options):
     write(f"{BUCKET}/fork/a.rec", [b"parent"], storage_options=options)
 
     def work():
+        long = [os.urandom(1 << 20) for _ in range(9)]
+        assert (
+            list(Reader(write(f"{BUCKET}/long.rec", long, storage_options=options), storage_options=options))
+            == long
+        )
         write(f"{BUCKET}/fork/b.rec", [b"child"], storage_options=options)
         with pytest.raises(FileNotFoundError):
             Reader(f"{BUCKET}/fork/c.rec", storage_options=options)

@@ -17,15 +17,15 @@ def test_every_request_of_every_tool_goes_to_the_store_that_was_given(tmp_path_f
     pytest.importorskip("obstore")
     from recordio.storage import stores
 
-    out, connect = tmp_path_factory.mktemp("out"), stores._connect
+    out, connect = tmp_path_factory.mktemp("out"), stores.Object.__init__
     with seaweed(tmp_path_factory.mktemp("s3")) as options:
 
-        def only_with_our_options(url, given, **more):
+        def only_with_our_options(self, url, given):
             # Without them, a client would look for credentials elsewhere.
             assert given and given["endpoint"] == options["endpoint"]
-            return connect(url, given, **more)
+            connect(self, url, given)
 
-        monkeypatch.setattr(stores, "_connect", only_with_our_options)
+        monkeypatch.setattr(stores.Object, "__init__", only_with_our_options)
         store = {"storage_options": options}
         train, val, both = f"{BUCKET}/train.rec", f"{BUCKET}/val.rec", f"{BUCKET}/all/both.rec"
         pack(ROOT / "data/train", train, **store)
