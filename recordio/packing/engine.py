@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from recordio.cores import default_threads
 from recordio.errors import RecordIOError
+from recordio.images import kernels
 from recordio.images.codec import ImageError
 from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.conversion import Conversion, Memory, Outcome
@@ -117,7 +118,8 @@ class Engine:
         read_batch = partial(_read, self.conversion, per_batch(for_pixels))
         read = map_within(pool, read_batch, chain.from_iterable(sized), for_files)
         convert = partial(_convert, self.conversion, total)
-        return map_within(pool, convert, chain.from_iterable(read), for_pixels)
+        ready = _marking_size_changes(chain.from_iterable(read), per_batch(for_pixels))
+        return map_within(pool, convert, ready, for_pixels)
 
     def conclude(self, summary: Summary) -> None:
         """Raise if anything was left out unasked, or if nothing is left."""
@@ -184,7 +186,21 @@ def _read_file(path: str | bytes, size: int) -> bytes:
     return data
 
 
-def _convert(conversion: Conversion, total: int, images: list[_Image]) -> list[_Image]:
+def _marking_size_changes(
+    ready: Iterable[_Batch], small: int
+) -> Iterator[tuple[tuple[list[_Image], bool], int]]:
+    """Each batch with whether it takes much more memory than the one before it, or much less."""
+    before = 2 * small
+    for images, size in ready:
+        now = max(size, 2 * small)
+        yield (images, 2 * max(before, now) > 3 * min(before, now)), size
+        before = now
+
+
+def _convert(conversion: Conversion, total: int, batch: tuple[list[_Image], bool]) -> list[_Image]:
+    images, size_changed = batch
+    if size_changed:  # The kernels keep their scratch for the next image, and the budget does not count it.
+        kernels.release_memory()
     waiting = [image for image in images if image.memory]
     files = [image.content for image in waiting if isinstance(image.content, bytes)]
     for image, outcome in zip(waiting, conversion(files, total), strict=True):
