@@ -17,6 +17,7 @@ from recordio.mx.index import KeyList, Offsets
 from recordio.mx.names import advise
 from recordio.records import framing
 from recordio.records.reader import Reader
+from recordio.records.scan import payloads
 from recordio.records.transaction import drop_manifest
 from recordio.samples.header import HEADER, pack_header, split_header
 from recordio.storage.files import PathLike, is_url
@@ -123,7 +124,7 @@ class MXRecordIO:
         self._out, self._size = self._files.enter_context(WholeWrites(self.uri, "w")), 0
 
     def _resume(self) -> Iterator[bytes]:
-        return streams.payloads(self._file) if self._checked is None else iter(self._checked)
+        return payloads(self._file) if self._checked is None else iter(self._checked)
 
     def _expect(self, flag: str) -> None:
         if self.flag != flag:  # MXNet asserts this.
@@ -200,9 +201,9 @@ class MXIndexedRecordIO(MXRecordIO):
         if self._all_listed:
             yield from reader[position + 1 :]
         elif position < 0:
-            yield from streams.payloads(reader.file)
+            yield from payloads(reader.file)
         else:
-            yield from islice(streams.payloads(reader.file, int(reader.offsets[position])), 1, None)
+            yield from islice(payloads(reader.file, int(reader.offsets[position])), 1, None)
 
 
 class _Failing(Iterator[bytes]):

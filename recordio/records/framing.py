@@ -2,12 +2,14 @@
 
 A record is one or more parts: the magic, `flag << 29 | length`, the data, and zeros up to a multiple of 4.
 A payload is cut at each aligned copy of the magic, which the next part's own magic then stands for.
+SageMaker may cut anywhere, and drops nothing.
 A record's checksum is the CRC-32 of its stored bytes after the first magic.
 """
 
 import io
 import struct
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise, repeat
 
 import numpy as np
@@ -15,6 +17,7 @@ from isal.isal_zlib import crc32
 
 from recordio.errors import CorruptRecordError
 from recordio.limits import MAX_RECORD_BYTES
+from recordio.records import sagemaker
 
 MAGIC = 0xCED7230A
 MAGIC_BYTES = MAGIC.to_bytes(4, "little")
@@ -40,15 +43,18 @@ def frame(payload: Bytes) -> bytes:
     """The bytes that MXNet stores for a payload."""
     size = check_size(len(payload))
     cuts = aligned_magics(payload)
-    if not cuts:
-        return b"".join((HEADER.pack(MAGIC, size), payload, PADDING[size & 3]))
-    stored, start = bytearray(), 0
-    for end in [*cuts, size]:
-        flag = FIRST if start == 0 else LAST if end == size else MIDDLE
-        stored += HEADER.pack(MAGIC, flag << LENGTH_BITS | end - start)
-        stored += payload[start:end]
-        start = end + 4
-    return bytes(stored + PADDING[size & 3])
+    if cuts:
+        stored, start = bytearray(), 0
+        for end in [*cuts, size]:
+            flag = FIRST if start == 0 else LAST if end == size else MIDDLE
+            stored += HEADER.pack(MAGIC, flag << LENGTH_BITS | end - start)
+            stored += payload[start:end]
+            start = end + 4
+        stored += PADDING[size & 3]
+        # If its parts make a SageMaker record, it would be read back as that, so it stays whole.
+        if len(unframe(stored)) == size:
+            return bytes(stored)
+    return b"".join((HEADER.pack(MAGIC, size), payload, PADDING[size & 3]))
 
 
 def frame_many(payloads: list[bytes]) -> tuple[list[bytes], np.ndarray, np.ndarray]:
@@ -89,32 +95,51 @@ def read_record(read: Callable[[int, int], Bytes], offset: int, end: int) -> tup
     `read(offset, size)` gives stored bytes, and is asked for none past `end`.
     The CorruptRecordError for bad framing holds only a reason: the caller knows the place.
     """
-    length, flag = read_header(read, offset, end, first=True)
+    length, flag = _read_header(read, offset, end, first=True)
     if flag == WHOLE:
         return bytes(read(offset + 8, length)), offset + stored_size(length)
-    payload = bytearray()
-    while True:
-        check_joined(len(payload) + length)
-        payload += read(offset + 8, length)
-        offset += stored_size(length)
-        if flag == LAST:
-            return bytes(payload), offset
-        payload += MAGIC_BYTES
-        length, flag = read_header(read, offset, end, first=False)
+    bare, cuts = bytearray(), array("q")
+    for start, length in parts(read, offset, end):
+        bare += read(start + 8, length)
+        cuts.append(len(bare))
+    return _join(bare, cuts[:-1]), start + stored_size(length)
+
+
+def _join(bare: bytearray, cuts: array) -> bytes:
+    """The payload whose parts, back to back, are `bare`. MXNet's join is the rule."""
+    # MXNet cuts at each aligned magic, and nowhere else.
+    if any(cut & 3 for cut in cuts) or aligned_magics(bare):
+        return bytes(bare)
+    joined, start = bytearray(), 0
+    for cut in cuts:
+        joined += bare[start:cut] + MAGIC_BYTES
+        start = cut
+    joined += bare[start:]
+    return bytes(bare if sagemaker.is_record(bare) and not sagemaker.is_record(joined) else joined)
 
 
 def skip_record(read: Callable[[int, int], Bytes], offset: int, end: int) -> int:
     """The offset after the record at `offset`, from its headers alone."""
-    length, flag = read_header(read, offset, end, first=True)
-    joined = length
+    for start, length in parts(read, offset, end):
+        offset = start + stored_size(length)
+    return offset
+
+
+def parts(read: Callable[[int, int], Bytes], offset: int, end: int) -> Iterator[tuple[int, int]]:
+    """The offset and length of each part of the record at `offset`."""
+    length, flag = _read_header(read, offset, end, first=True)
+    joined = 0
+    yield offset, length
     while flag not in (WHOLE, LAST):
+        joined += stored_size(length) - 4
         offset += stored_size(length)
-        length, flag = read_header(read, offset, end, first=False)
-        joined = check_joined(joined + 4 + length)
-    return offset + stored_size(length)
+        length, flag = _read_header(read, offset, end, first=False)
+        if joined + length > MAX_RECORD_BYTES:
+            raise CorruptRecordError(f"the record's parts add up to more than {MAX_RECORD_BYTES:,} bytes")
+        yield offset, length
 
 
-def read_header(read: Callable[[int, int], Bytes], offset: int, end: int, *, first: bool) -> tuple[int, int]:
+def _read_header(read: Callable[[int, int], Bytes], offset: int, end: int, *, first: bool) -> tuple[int, int]:
     """The length and flag of a part that lies whole before `end`."""
     if offset + 8 > end:
         raise CorruptRecordError("the record is cut off")
@@ -122,17 +147,9 @@ def read_header(read: Callable[[int, int], Bytes], offset: int, end: int, *, fir
     length, flag = word & LENGTH_MASK, word >> LENGTH_BITS
     if magic != MAGIC or flag not in ((WHOLE, FIRST) if first else (MIDDLE, LAST)):
         raise CorruptRecordError("no record starts here" if first else "a part of the record is missing")
-    if flag in (FIRST, MIDDLE) and length % 4:
-        raise CorruptRecordError("a part of the record has an impossible length")
     if offset + stored_size(length) > end:
         raise CorruptRecordError(f"the record is cut off, or its length ({length:,} bytes) is wrong")
     return length, flag
-
-
-def check_joined(size: int) -> int:
-    if size > MAX_RECORD_BYTES:
-        raise CorruptRecordError(f"the record's parts add up to more than {MAX_RECORD_BYTES:,} bytes")
-    return size
 
 
 def stored_size(length: int) -> int:

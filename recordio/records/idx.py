@@ -40,7 +40,7 @@ def read_idx(file: File) -> tuple[Keys, np.ndarray]:
 def _whole_lines(file: File) -> Iterator[bytes]:
     """Runs of lines that each end in a line feed."""
     rest = b""
-    for number, chunk in enumerate(file.chunks(1 << 23 if file.remote else 1 << 17)):
+    for number, chunk in enumerate(file.chunks(file.run_bytes // 4)):
         if number == 0:
             if chunk.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
                 raise CorruptRecordError("the index is UTF-16 text; save it as UTF-8", file.path)

@@ -2,21 +2,23 @@
 
 import hashlib
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import msgpack
 import numpy as np
 from isal.isal_zlib import crc32
 
-from recordio.errors import CorruptRecordError, RecordIOError
+from recordio.errors import CorruptRecordError
 from recordio.records.framing import MAX_STORED_BYTES
 from recordio.records.idx import INTEGER_LINES, format_lines
 from recordio.records.keys import IntKeys, Key, Keys, RangeKeys, TextKeys, is_run, key_text
+from recordio.records.rereading import read_checked
 from recordio.storage.files import File, LocalFile
 
 ROW = np.dtype([("offset", "<i8"), ("key", "<i8"), ("size", "<u4"), ("crc", "<u4")])
 PAGE_ROWS = 1024
+PAGE_BYTES = PAGE_ROWS * ROW.itemsize
 REMEDY = (
     "If the change was meant, write a new manifest with `recordio index`; "
     "to read without checksums, pass manifest=False."
@@ -46,9 +48,8 @@ class Manifest:
 
     def __init__(self, file: File) -> None:
         self.file = file
-        # A small one is kept, which frees its descriptor.
-        self._whole = file.read(0, file.size) if file.size <= _READ_WHOLE else None
-        footer = self._read_footer()
+        self._whole: bytes | None = None
+        footer = read_checked(file, 0, file.size, self._read_footer)
         self.count: int = footer["count"]
         self.rec_size: int = footer["rec_size"]
         self.idx_size: int = footer["idx_size"]
@@ -56,15 +57,20 @@ class Manifest:
         self.meta: dict[Any, Any] = footer["meta"]
         self._footer = footer
         self._page_crcs = np.frombuffer(footer["page_crcs"], "<u4")
+
+    def release_file(self) -> None:
+        """For a reader that keeps the manifest: spare a descriptor if it is all in memory."""
+        if not isinstance(self.file, LocalFile):
+            return
         if self._whole is not None:
-            file.close()
-        elif isinstance(file, LocalFile):
-            file.replaceable = True  # After an append, our rows are where they were.
+            self.file.close()
+        else:
+            self.file.replaceable = True  # After an append, our rows are where they were.
 
     def describes(self, idx: File) -> bool:
         """Whether this is the very `.idx` that was written with the manifest."""
         crc = 0
-        for chunk in idx.chunks() if idx.size == self.idx_size else ():
+        for chunk in idx.chunks(idx.run_bytes) if idx.size == self.idx_size else ():
             crc = crc32(chunk, crc)
         return (idx.size, crc) == (self.idx_size, self.idx_crc)
 
@@ -74,9 +80,12 @@ class Manifest:
 
     def rows(self, first_page: int, end_page: int) -> np.ndarray:
         start, stop = first_page * PAGE_ROWS, min(end_page * PAGE_ROWS, self.count)
-        data = self._read(_HEAD.size + start * ROW.itemsize, (stop - start) * ROW.itemsize)
-        if _page_crcs(data) != self._page_crcs[first_page:end_page].tolist():
-            raise self._damaged("a page fails its checksum")
+        data = self._read_summed(
+            _HEAD.size + start * ROW.itemsize,
+            (stop - start) * ROW.itemsize,
+            lambda data: _page_crcs(data) == self._page_crcs[first_page:end_page].tolist(),
+            "a page fails its checksum",
+        )
         rows = np.frombuffer(data, ROW)
         offsets, sizes = rows["offset"], rows["size"].astype(np.int64)
         wrong = (offsets < 0) | (offsets > self.rec_size - sizes) | ((offsets | sizes) & 3 != 0)
@@ -85,7 +94,7 @@ class Manifest:
         return rows
 
     def all_rows(self) -> Iterator[np.ndarray]:
-        step = 512 if self.file.remote else 32
+        step = self.file.run_bytes // PAGE_BYTES
         for page in range(0, len(self._page_crcs), step):
             yield self.rows(page, page + step)
 
@@ -99,9 +108,12 @@ class Manifest:
     def keys(self) -> Keys:
         footer = self._footer
         if footer["text_size"]:
-            text = self._read(_HEAD.size + self.count * ROW.itemsize, footer["text_size"])
-            if crc32(text) != footer["text_crc"] or text.count(b"\n") != self.count:
-                raise self._damaged("the keys fail their checksum")
+            text = self._read_summed(
+                _HEAD.size + self.count * ROW.itemsize,
+                footer["text_size"],
+                lambda text: crc32(text) == footer["text_crc"] and text.count(b"\n") == self.count,
+                "the keys fail their checksum",
+            )
             if footer["key_type"] != "str" and not INTEGER_LINES.fullmatch(text):
                 raise self._damaged("its integer keys are not integers")
             return TextKeys(text, str if footer["key_type"] == "str" else int)
@@ -116,10 +128,26 @@ class Manifest:
     def _read(self, offset: int, size: int) -> bytes:
         return self.file.read(offset, size) if self._whole is None else self._whole[offset : offset + size]
 
+    def _read_summed(self, offset: int, size: int, is_sound: Callable[[bytes], bool], why: str) -> bytes:
+        if self._whole is not None:
+            if is_sound(data := self._whole[offset : offset + size]):
+                return data
+            if not self.file.forget(offset, size):
+                raise self._damaged(why)
+
+        def read() -> bytes:
+            if not is_sound(data := self.file.read(offset, size)):
+                raise self._damaged(why)
+            return data
+
+        return read_checked(self.file, offset, size, read)
+
     def _damaged(self, why: str) -> CorruptRecordError:
         return CorruptRecordError(f"the manifest is damaged or was replaced: {why}. {REMEDY}", self.file.path)
 
     def _read_footer(self) -> dict[str, Any]:
+        if self.file.size <= _READ_WHOLE:
+            self._whole = self.file.read(0, self.file.size)
         end = self.file.size - _TAIL.size
         if end < _HEAD.size:
             raise self._damaged("it is cut off")
@@ -127,8 +155,8 @@ class Manifest:
         if magic != _MAGIC:
             raise self._damaged("it does not begin as ours do")
         if version != _VERSION:
-            raise RecordIOError(
-                f"{self.file.path} has version {version}, which needs a later release. {REMEDY}"
+            raise CorruptRecordError(
+                f"it has version {version}, which needs a later release. {REMEDY}", self.file.path
             )
         size, crc = _TAIL.unpack(self._read(end, _TAIL.size))
         if size > end - _HEAD.size or crc32(packed := self._read(end - size, size)) != crc:
@@ -149,7 +177,7 @@ class Manifest:
 
 
 def _page_crcs(data: bytes | bytearray) -> list[int]:
-    view, step = memoryview(data), PAGE_ROWS * ROW.itemsize
+    view, step = memoryview(data), PAGE_BYTES
     return [crc32(view[at : at + step]) for at in range(0, len(view), step)]
 
 
@@ -174,7 +202,7 @@ class IndexWriter:
         rows["offset"], rows["size"], rows["crc"] = offsets, sizes, crcs
         rows["key"] = keys if isinstance(keys, np.ndarray) else [_row_key(key) for key in keys]
         self._page += rows.data.cast("B")
-        self._write_pages(len(self._page) - len(self._page) % (PAGE_ROWS * ROW.itemsize))
+        self._write_pages(len(self._page) - len(self._page) % PAGE_BYTES)
         lines = format_lines(keys, offsets)
         self._idx.write(lines)
         self._idx_size, self._idx_crc = self._idx_size + len(lines), crc32(lines, self._idx_crc)

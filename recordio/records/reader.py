@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from os import pread
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,15 +14,17 @@ from recordio.lazy import cached_property
 from recordio.records import table as tables
 from recordio.records.blocks import BlockReader
 from recordio.records.framing import CRC_SEED, HEADER, MAGIC
-from recordio.records.journal import open_committed
+from recordio.records.journal import Committed, open_committed
 from recordio.records.keys import Key, Keys
 from recordio.records.manifest import Manifest
 from recordio.records.names import Names, is_json
-from recordio.records.single import SMALL_RECORD, read_payload
-from recordio.storage.files import Options, PathLike, is_url, open_file
+from recordio.records.rereading import read_checked
+from recordio.records.single import largest_copied, read_payload
+from recordio.storage.files import File, Options, PathLike, is_url, open_file
 
-_RUN_BYTES, _REMOTE_RUN_BYTES = 1 << 19, 1 << 25
 _RUN_RECORDS = 1 << 13
+_BLOCK_COST = 3 << 19  # Setting up a block takes as long as reading this many bytes.
+_WORTH_A_BLOCK = 2  # Records up to `request_bytes` divided by this are read faster together.
 _unpack_header = HEADER.unpack_from
 
 
@@ -45,42 +46,54 @@ class Reader(Sequence[bytes]):
         key_type: Callable[[Any], Any] | None = None,
         storage_options: Options = None,
     ) -> None:
-        names = Names.of(path)
+        names = Names.for_reading(path)
         self.path = names.rec
-        if is_url(path):
-            from recordio.records.upload import open_uploaded
-
-            self.file, idx, manifest_file = open_uploaded(names, storage_options)
-        else:
-            self.file, idx, manifest_file = open_committed(names)
+        self.file, idx, manifest_file = open_dataset(names, storage_options)
+        self.indexed = idx is not None  # Whether an .idx lies beside it.
         if index is False:
-            index = idx = manifest_file = None
-        other_index = index is not None and os.path.realpath(index) != os.path.realpath(names.idx)
-        if index is not None and (other_index or idx is None):
+            idx = manifest_file = None
+        elif index is not None and (idx is None or os.path.realpath(index) != os.path.realpath(names.idx)):
             idx = open_file(index, storage_options)
         self.manifest = (
             Manifest(manifest_file) if manifest and manifest_file and not is_json(manifest_file) else None
         )
-        if self.manifest is None:
-            self.table = tables.from_idx(self.file, idx) if idx else tables.from_scan(self.file)
-        elif idx and other_index:
-            self.table = tables.from_other_idx(self.file, idx, self.manifest)
+        if idx is None:
+            self.table = self._read_table(names, None)
         else:
-            self.table = tables.from_manifest(self.file, idx, self.manifest)
+            self.table = read_checked(idx, 0, idx.size, lambda: self._read_table(names, idx))
+            idx.close()
+        if self.manifest:
+            self.manifest.release_file()
         self.meta: dict[Any, Any] = self.manifest.meta if self.manifest else {}
         self._key_type = key_type
         self._prepare()
+
+    def _read_table(self, names: Names, idx: File | None) -> tables.Table:
+        rec, manifest = self.file, self.manifest
+        if manifest is None:
+            return tables.from_idx(rec, idx) if idx else tables.from_scan(rec)
+        if idx is None or os.path.realpath(idx.path) == os.path.realpath(names.idx_of_manifest):
+            return tables.from_manifest(rec, idx, manifest)
+        table = tables.from_other_idx(rec, idx, manifest)
+        sizes, offsets = table.columns.sizes, table.columns.offsets
+        # Beside a link, an index that nobody asked for may be an old copy of the file's own.
+        if idx.path == names.idx and len(sizes) and sizes.sum() == offsets[-1] + sizes[-1] < rec.size:
+            tables.warn_of_short_idx(rec, idx)
+        return table
 
     def _prepare(self) -> None:
         # Memoryviews give Python integers several times faster than arrays do.
         columns = self.table.columns
         self._offsets, self._sizes = columns.offsets.data, columns.sizes.data
         self._crcs = None if columns.crcs is None else columns.crcs.data
-        self._direct = 0 if self.file.remote or self.table.gaps else SMALL_RECORD
-        self._local: Any = self.file
+        self._direct = 0 if self.table.gaps else largest_copied(self.file)
+        self._read = self.file.read
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("path", "file", "manifest", "table", "meta", "_key_type")}
+        return {
+            name: vars(self)[name]
+            for name in ("path", "file", "indexed", "manifest", "table", "meta", "_key_type")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -101,16 +114,14 @@ class Reader(Sequence[bytes]):
         except TypeError:
             raise TypeError(f"a position is an integer, not {position!r}; get() finds a key") from None
         if 8 <= size <= self._direct:
-            descriptor = self._local.held or self._local.descriptor()
-            stored = pread(descriptor.fd, size, self._offsets[position])
-            if len(stored) == size:
-                magic, length = _unpack_header(stored)
-                if (
-                    8 <= size - length < 12
-                    and magic == MAGIC
-                    and (self._crcs is None or crc32(stored, CRC_SEED) == self._crcs[position])
-                ):
-                    return stored[8 : 8 + length]
+            stored = self._read(self._offsets[position], size)
+            magic, length = _unpack_header(stored)
+            if (
+                8 <= size - length < 12
+                and magic == MAGIC
+                and (self._crcs is None or crc32(stored, CRC_SEED) == self._crcs[position])
+            ):
+                return stored[8 : 8 + length]
         return read_payload(self.file, self.table, range(len(self))[position])
 
     def __iter__(self) -> Iterator[bytes]:
@@ -171,7 +182,7 @@ class Reader(Sequence[bytes]):
     def read_many(self, positions: Iterable[int]) -> list[bytes]:
         """The payloads at `positions`. Neighbours are one read, and an object store is asked in parallel."""
         wanted = as_positions(positions)
-        if len(wanted) < 48 and not self.file.remote:
+        if len(wanted) * self.file.request_bytes < _BLOCK_COST:
             return [self[position] for position in wanted.tolist()]
         return list(chain.from_iterable(self._runs(np.where(wanted < 0, wanted + len(self), wanted))))
 
@@ -186,16 +197,25 @@ class Reader(Sequence[bytes]):
 
     def _runs(self, positions: np.ndarray | range) -> Iterator[Iterable[bytes]]:
         """The payloads, a cache-sized run at a time. A damaged record raises in its turn."""
-        budget = _REMOTE_RUN_BYTES if self.file.remote else _RUN_BYTES
         for start in range(0, len(positions), _RUN_RECORDS):
             part = as_positions(positions[start : start + _RUN_RECORDS])
             ends = self._blocks.stored_sizes(part).cumsum()
-            if ends[-1] > SMALL_RECORD // 2 * len(part) and not self.file.remote:
-                yield map(self.__getitem__, part.tolist())
+            runs = np.split(part, np.flatnonzero(np.diff(ends // self.file.run_bytes)) + 1)
+            if ends[-1] > self.file.request_bytes // _WORTH_A_BLOCK * len(part):
+                yield from (self.file.map(self.__getitem__, run.tolist()) for run in runs)
                 continue
-            for run in np.split(part, np.flatnonzero(np.diff(ends // budget)) + 1):
+            for run in runs:
                 block = self._blocks.read(run)
                 yield map(block.__getitem__, range(len(run))) if block.errors else block.payloads()
+
+
+def open_dataset(names: Names, storage_options: Options = None) -> Committed:
+    """The `.rec`, `.idx` and manifest of one committed state, on a disk or in a store."""
+    if not is_url(names.rec):
+        return open_committed(names)
+    from recordio.records.upload import open_uploaded
+
+    return open_uploaded(names, storage_options)
 
 
 class Slice(Sequence[bytes]):

@@ -1,16 +1,17 @@
 """Writing the `.idx` and manifest of records that are already there."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
-from recordio.errors import CorruptRecordError
+from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.idx import REBUILD
 from recordio.records.keys import IntKeys, Keys, RangeKeys
 from recordio.records.manifest import IndexWriter
+from recordio.records.names import Names
 from recordio.records.reader import Reader
 from recordio.records.scan import scan
 from recordio.records.transaction import Transaction
@@ -30,18 +31,23 @@ def replace_index(path: PathLike, meta: dict[Any, Any] | None = None) -> Iterato
     os.stat(path)
     with closing(Transaction(os.fsdecode(path))) as transaction:
         names = transaction.names
+        for target in Names.along_links(path)[1:]:
+            if os.path.exists(target.journal):
+                raise RecordIOError(
+                    f"{path} leads to {target.rec}, whose last write is unfinished; index that"
+                )
         index = IndexWriter(transaction.stage(names.idx), transaction.stage(names.manifest))
         yield index
         index.finish(os.path.getsize(names.rec), {} if meta is None else meta)
         transaction.commit()
 
 
-def copy_index(reader: Reader, index: IndexWriter, progress: Callable[[int], object] | None = None) -> None:
-    """Add a reader's records to `index`, summing them if it has no manifest. `progress` gets bytes read."""
+def copy_index(reader: Reader, index: IndexWriter) -> None:
+    """Add a reader's records to `index`, summing them if it has no manifest."""
     offsets, keys = reader.offsets, reader.keys
     sizes, crcs = reader.table.columns.sizes, reader.table.columns.crcs
     if crcs is None:
-        sizes, crcs = _sum_listed(reader, progress)
+        sizes, crcs = _sum_listed(reader)
     for start in range(0, len(reader), _STEP):
         part = slice(start, start + _STEP)
         index.add(_some(keys, part), offsets[part], sizes[part], crcs[part])
@@ -53,21 +59,16 @@ def _some(keys: Keys, part: slice) -> Any:
     return keys.values[part] if isinstance(keys, IntKeys) else keys[part]
 
 
-def _sum_listed(reader: Reader, progress: Callable[[int], object] | None) -> tuple[np.ndarray, np.ndarray]:
+def _sum_listed(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
     offsets = reader.offsets
     order = None if (offsets[1:] >= offsets[:-1]).all() else offsets.argsort()
     sizes, crcs = np.zeros(len(offsets), np.uint32), np.zeros(len(offsets), np.uint32)
-    for found in scan(reader.file, checksums=True):
-        assert found.crcs is not None
-        start, stop = offsets.searchsorted([found.offsets[0], found.offsets[-1] + 1], sorter=order)
+    for run in scan(reader.file):
+        found = run.offsets
+        start, stop = offsets.searchsorted([found[0], found[-1] + 1], sorter=order)
         rows = slice(start, stop) if order is None else order[start:stop]
-        if np.array_equal(offsets[rows], found.offsets):
-            sizes[rows], crcs[rows] = found.sizes, found.crcs
-        else:
-            at = found.offsets.searchsorted(offsets[rows])
-            sizes[rows], crcs[rows] = found.sizes[at] * (found.offsets[at] == offsets[rows]), found.crcs[at]
-        if progress:
-            progress(int(found.sizes.sum()))
+        at = slice(None) if np.array_equal(offsets[rows], found) else found.searchsorted(offsets[rows])
+        sizes[rows], crcs[rows] = run.sizes[at] * (found[at] == offsets[rows]), run.checksums()[at]
     if not sizes.all():
         row = int(sizes.argmin())
         raise CorruptRecordError(

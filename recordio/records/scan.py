@@ -1,10 +1,12 @@
-"""Finding the records of a `.rec` by walking their lengths, in bounded memory.
+"""The one walk over the records of a `.rec`: by their lengths, in bounded memory.
 
 Searching for the magic would not do: SageMaker's writer leaves it inside payloads.
 """
 
-from collections.abc import Iterator
+import errno
+from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,84 +15,121 @@ from isal.isal_zlib import crc32
 from recordio.errors import CorruptRecordError
 from recordio.records import framing
 from recordio.records.framing import LENGTH_BITS, LENGTH_MASK, MAGIC, WORD
+from recordio.records.rereading import read_checked
 from recordio.storage.files import File
 
-_WINDOW = 1 << 20
-_REMOTE_WINDOW = 1 << 24
-_WORTH_SKIPPING = 1 << 15  # Records this large are found faster one at a time, by their headers.
-_SKIPPED_BYTES = 1 << 26
+_RUNS_SKIPPED = 64  # Large records are not held in memory, so a run of them can be this many times longer.
 
 
-class Found(NamedTuple):
-    """A run of neighbouring records."""
+class Run(NamedTuple):
+    """Neighbouring records. Record i is `bounds[i]:bounds[i + 1]`, counted from `start`."""
 
-    offsets: np.ndarray  # int64
-    sizes: np.ndarray  # int64: stored bytes, framing included
-    crcs: np.ndarray | None  # uint32
+    file: File
+    start: int
+    bounds: np.ndarray
+    data: bytes | None  # From `start`, unless the records were found by their headers alone.
 
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.bounds[:-1] + self.start
 
-def scan(file: File, *, checksums: bool = False, start: int = 0) -> Iterator[Found]:
-    """Yield the records from `start` on. Bad framing raises, with its offset, after all that is before it."""
-    step = _REMOTE_WINDOW if file.remote else _WINDOW
-    window = np.empty(min(step, file.size), np.uint8).data
-    skipping, hinted = False, 0
-    while start < file.size:
-        crcs = None
-        if skipping:
-            if checksums:  # Else reading the headers alone would keep a disk from streaming.
-                hinted = max(hinted, start)
-                file.expect(hinted, start + 2 * _SKIPPED_BYTES - hinted)
-                hinted = start + 2 * _SKIPPED_BYTES
-            bounds = _walk_large(file, start)
-        else:
-            data = window[: min(step, file.size - start)]
-            file.read_into(start, data)
-            bounds = _walk_window(data)
-            if checksums and len(bounds) > 1:
-                crcs = framing.checksums(data, bounds)
-        if len(bounds) == 1:  # The record is larger than the window, or damaged.
-            bounds = np.array([0, _skip(file, start) - start])
-        offsets, sizes = bounds[:-1] + start, np.diff(bounds)
-        if checksums and crcs is None:
-            crcs = np.fromiter(
-                map(partial(stored_checksum, file), offsets.tolist(), sizes.tolist()), np.uint32
+    @property
+    def sizes(self) -> np.ndarray:
+        """Stored bytes, framing included."""
+        return np.diff(self.bounds)
+
+    def checksums(self) -> np.ndarray:
+        if self.data is not None:
+            return framing.checksums(self.data, self.bounds)
+        # Reading the headers alone would keep a disk from streaming, so the next run is asked for too.
+        self.file.expect(self.start, 2 * int(self.bounds[-1]))
+        sums = map(partial(stored_checksum, self.file), self.offsets.tolist(), self.sizes.tolist())
+        return np.fromiter(sums, np.uint32)
+
+    def stored(self) -> Iterator[bytes]:
+        for begin, end in pairwise(self.bounds.tolist()):
+            yield (
+                self.file.read(self.start + begin, end - begin) if self.data is None else self.data[begin:end]
             )
-        yield Found(offsets, sizes, crcs)
-        start += int(bounds[-1])
-        skipping = not file.remote and sizes[-16:].mean() >= _WORTH_SKIPPING
+
+    def payloads(self) -> Iterable[bytes]:
+        if (data := self.data) is None:
+            spans = pairwise((self.start + self.bounds).tolist())
+            return (framing.read_record(self.file.read, *span)[0] for span in spans)
+        starts, lengths = (
+            self.bounds[:-1] + 8,
+            np.frombuffer(data, WORD, len(data) // 4)[self.bounds[:-1] // 4 + 1],
+        )
+        if lengths.max() > LENGTH_MASK:  # Some are stored in parts.
+            return map(framing.unframe, self.stored())
+        return [
+            data[start:end] for start, end in zip(starts.tolist(), (starts + lengths).tolist(), strict=True)
+        ]
+
+
+def scan(file: File, start: int = 0, end: int | None = None) -> Iterator[Run]:
+    """The records from `start` to `end`. Bad framing raises, with its offset, after all that is before it.
+
+    Runs begin short and grow, so that taking a few records costs little.
+    """
+    end = file.size if end is None else end
+    step, large = file.request_bytes, False
+    while start < end:
+        data = None if large else _read_window(file, start, min(step, end - start))
+        bounds = None if data is None else _bounds_within(data)
+        if bounds is None or len(bounds) == 1:  # The record is larger than the window, or damaged.
+            data, bounds = None, _bounds_by_headers(file, start, end, step * _RUNS_SKIPPED if large else 1)
+        yield Run(file, start, bounds, data)
+        start, step = start + int(bounds[-1]), min(2 * step, 2 * file.run_bytes)
+        large = _are_large(file, bounds[-17:])
+
+
+def payloads(file: File, start: int = 0) -> Iterator[bytes]:
+    """Each record from `start` on. Damage raises in its turn."""
+    return chain.from_iterable(map(Run.payloads, scan(file, start)))
 
 
 def stored_checksum(file: File, offset: int, size: int) -> int:
     crc = framing.CRC_SEED
-    for chunk in file.chunks(_REMOTE_WINDOW if file.remote else 1 << 18, offset, offset + size):
+    for chunk in file.chunks(file.run_bytes, offset, offset + size):
         crc = crc32(chunk, crc)
     return crc
 
 
-def _skip(file: File, offset: int) -> int:
+def _are_large(file: File, bounds: np.ndarray | list[int]) -> bool:
+    """Whether asking for each header would cost less than reading through these records."""
+    return bool(bounds[-1] - bounds[0] >= file.request_bytes * (len(bounds) - 1))
+
+
+def _read_window(file: File, start: int, size: int) -> bytes | None:
+    """None if the disk cannot read all of it, as the records before the bad sector may be sound."""
     try:
-        return framing.skip_record(file.read, offset, file.size)
+        return file.read(start, size)
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return None
+
+
+def _bounds_by_headers(file: File, start: int, end: int, most: int) -> np.ndarray:
+    """The bounds of at least one record, and of more until they pass `most` bytes or become small."""
+    try:
+        first = read_checked(file, start, file.run_bytes, lambda: framing.skip_record(file.read, start, end))
     except CorruptRecordError as error:
         advice = "`recordio repair` copies the intact records to a new file."
-        if offset == 0 and file.read(0, min(4, file.size)) != framing.MAGIC_BYTES:
+        if start == 0 and file.read(0, min(4, file.size)) != framing.MAGIC_BYTES:
             advice = "This may not be a RecordIO file."
-        raise CorruptRecordError(f"{error.reason}. {advice}", file.path, offset=offset) from None
-
-
-def _walk_large(file: File, start: int) -> np.ndarray:
-    """The bounds, from `start`, of records found by their headers alone, until some are small."""
-    bounds = [start]
-    while bounds[-1] < file.size and bounds[-1] - start < _SKIPPED_BYTES:
+        raise CorruptRecordError(f"{error.reason}. {advice}", file.path, offset=start) from None
+    bounds = [start, first]
+    while bounds[-1] < min(end, start + most) and (len(bounds) < 17 or _are_large(file, bounds[-17:])):
         try:
-            bounds.append(framing.skip_record(file.read, bounds[-1], file.size))
-        except CorruptRecordError:
-            break
-        if len(bounds) > 16 and bounds[-1] - bounds[-16] < 4 * _WORTH_SKIPPING:
-            break
+            bounds.append(framing.skip_record(file.read, bounds[-1], end))
+        except (CorruptRecordError, OSError):
+            break  # The next run begins with it, and raises.
     return np.array(bounds) - start
 
 
-def _walk_window(data: memoryview) -> np.ndarray:
+def _bounds_within(data: bytes) -> np.ndarray:
     """The bounds of the records that lie whole in `data`, from its start to the first that does not."""
     words = np.frombuffer(data, WORD, len(data) // 4)
     heads = np.flatnonzero(words[:-1] == MAGIC)

@@ -4,10 +4,10 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.records import framing
+from recordio.records.rereading import read_checked
 from recordio.records.table import Table
 from recordio.storage.files import File
 
-SMALL_RECORD = 1 << 15  # Up to here, copying a payload out of its framing costs less than a second read.
 DOUBTFUL_SIZE = 1 << 22  # A size this large from an .idx may be a gap, and is checked against the header.
 
 _UNCHECKED_ADVICE = (
@@ -25,17 +25,26 @@ def read_payload(file: File, table: Table, position: int) -> bytes:
         table.load(np.array([position]))
     offset, size = int(columns.offsets[position]), int(columns.sizes[position])
     crc = None if columns.crcs is None else int(columns.crcs[position])
-    try:
-        if crc is None and (table.gaps or size > DOUBTFUL_SIZE or not file.remote):
+    large = size > largest_copied(file)
+
+    def read() -> bytes:
+        if crc is None and (table.gaps or large):
             return framing.read_record(file.read, offset, offset + size)[0]
-        if crc is not None and size > SMALL_RECORD and not file.remote:
-            payload = _read_large(file, offset, size, crc)
-            if payload is not None:
-                return payload
+        if crc is not None and large and (payload := _read_large(file, offset, size, crc)):
+            return payload
         return checked_payload(file.read(offset, size), crc)
+
+    try:
+        return read_checked(file, offset, size, read)
     except CorruptRecordError as error:
+        table.doubt()
         reason = f"{error.reason}. {_UNCHECKED_ADVICE if crc is None else _CHECKED_ADVICE}"
         raise CorruptRecordError(reason, file.path, table.key(position), offset) from None
+
+
+def largest_copied(file: File) -> int:
+    """Up to this stored size, copying a payload out of its framing costs less than asking for it apart."""
+    return 4 * file.request_bytes
 
 
 def checked_payload(stored: framing.Bytes, crc: int | None) -> bytes:

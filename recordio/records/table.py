@@ -13,15 +13,13 @@ from recordio.lazy import cached_property
 from recordio.records import framing
 from recordio.records.idx import REBUILD, read_idx
 from recordio.records.keys import Key, Keys, RangeKeys, sorted_rows
-from recordio.records.manifest import PAGE_ROWS, REMEDY, Manifest
+from recordio.records.manifest import PAGE_BYTES, PAGE_ROWS, REMEDY, Manifest
+from recordio.records.rereading import read_checked
 from recordio.records.scan import scan, stored_checksum
 from recordio.storage.files import File
-from recordio.workers import ordered_map
 
 _PROBES = 9
 _STEP = 1 << 16
-# A larger .idx beside a manifest is compared by size alone. Nothing that is read depends on it.
-_IDX_SUMMED, _REMOTE_IDX_SUMMED = 1 << 25, 1 << 18
 
 
 class Columns:
@@ -51,9 +49,15 @@ class Columns:
 class Table:
     """A table that is all in memory."""
 
-    def __init__(self, keys: Keys, columns: Columns, *, gaps: bool = False) -> None:
+    def __init__(self, keys: Keys, columns: Columns, *, gaps: bool = False, idx: File | None = None) -> None:
         self.keys, self.columns = keys, columns
         self.gaps = gaps  # Whether sizes were seen to take in records that the index leaves out.
+        self._idx = idx
+
+    def doubt(self) -> None:
+        """A record is not where it is listed. An `.idx` has no checksum, so a cache may hold a bad copy."""
+        if self._idx:
+            self._idx.forget(0, self._idx.size)
 
     def key(self, position: int) -> Key:
         return self.keys[position]
@@ -69,6 +73,7 @@ class PagedTable(Table):
 
     def __init__(self, manifest: Manifest) -> None:
         self.manifest, self.columns, self.gaps = manifest, Columns.unloaded(manifest.count), False
+        self._idx = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PagedTable, (self.manifest,)
@@ -82,8 +87,8 @@ class PagedTable(Table):
 
     def load(self, positions: np.ndarray | None = None, into: Columns | None = None) -> None:
         columns = into or self.columns
-        remote = self.manifest.file.remote
-        group = 64 if remote else 4  # Pages read together.
+        file = self.manifest.file
+        group = max(4, 3 * file.request_bytes // (2 * PAGE_BYTES))  # Pages read together.
         step = group * PAGE_ROWS
         if positions is None:
             missing = [
@@ -96,9 +101,7 @@ class PagedTable(Table):
             rows = self.manifest.rows(start // PAGE_ROWS, start // PAGE_ROWS + group)
             columns.part(start, start + step).fill(rows["offset"], rows["size"], rows["crc"])
 
-        list(
-            ordered_map(load_pages, missing, 16) if remote and len(missing) > 1 else map(load_pages, missing)
-        )
+        list(file.map(load_pages, missing))
 
 
 def from_manifest(rec: File, idx: File | None, manifest: Manifest) -> Table:
@@ -111,8 +114,8 @@ def from_manifest(rec: File, idx: File | None, manifest: Manifest) -> Table:
     rows = (
         manifest.rows(at // PAGE_ROWS, at // PAGE_ROWS + 1)[at % PAGE_ROWS] for at in _spread(manifest.count)
     )
-    if manifest.count > 2 and all(
-        stored_checksum(rec, int(row["offset"]), int(row["size"])) != row["crc"] for row in rows
+    if manifest.count > 2 and not any(
+        _is_intact(rec, *row[["offset", "size", "crc"]].item()) for row in rows
     ):
         raise mismatch(rec, "its records are different")
     table = PagedTable(manifest)
@@ -128,8 +131,16 @@ def from_manifest(rec: File, idx: File | None, manifest: Manifest) -> Table:
     return table
 
 
+def _is_intact(rec: File, offset: int, size: int, crc: int) -> bool:
+    if not (intact := stored_checksum(rec, offset, size) == crc) and rec.forget(offset, size):
+        return stored_checksum(rec, offset, size) == crc
+    return intact
+
+
 def _is_same_text(idx: File, manifest: Manifest) -> bool:
-    too_long_to_sum = idx.size > (_REMOTE_IDX_SUMMED if idx.remote else _IDX_SUMMED)
+    """A long `.idx` is compared by size alone, as nothing that is read depends on it."""
+    # The dearer a request, the less is worth reading: 32 MiB from a disk, and 1 MiB from a store.
+    too_long_to_sum = idx.size > (1 << 40) // idx.request_bytes
     return idx.size == manifest.idx_size if too_long_to_sum else manifest.describes(idx)
 
 
@@ -152,9 +163,9 @@ def from_other_idx(rec: File, idx: File, manifest: Manifest) -> Table:
 
 def from_scan(rec: File) -> Table:
     offsets, sizes = array("q"), array("I")
-    for found in scan(rec):
-        offsets.frombytes(found.offsets.tobytes())
-        sizes.frombytes(found.sizes.astype(np.uint32).tobytes())
+    for run in scan(rec):
+        offsets.frombytes(run.offsets.tobytes())
+        sizes.frombytes(run.sizes.astype(np.uint32).tobytes())
     columns = Columns(np.frombuffer(offsets, np.int64), np.frombuffer(sizes, np.uint32))
     return Table(RangeKeys(0, len(offsets)), columns)
 
@@ -167,9 +178,9 @@ def from_idx(rec: File, idx: File) -> Table:
 
     def slack(at: int) -> int:
         """The bytes between a record and the next one listed, or -1 if there is no such record."""
-        end = int(offsets[at]) + int(sizes[at])
+        offset, end = int(offsets[at]), int(offsets[at]) + int(sizes[at])
         try:
-            return end - framing.skip_record(rec.read, int(offsets[at]), end)
+            return end - read_checked(rec, offset, 8, lambda: framing.skip_record(rec.read, offset, end))
         except CorruptRecordError:
             return -1
 
@@ -178,9 +189,7 @@ def from_idx(rec: File, idx: File) -> Table:
 
     last, final = int(offsets.argmax()), len(offsets) - 1
     probes = sorted({*_spread(len(offsets)), last})
-    slacks = dict(
-        zip(probes, ordered_map(slack, probes, _PROBES) if rec.remote else map(slack, probes), strict=True)
-    )
+    slacks = dict(zip(probes, rec.map(slack, probes), strict=True))
     if idx.read(idx.size - 1, 1).isdigit() and (
         0 < offsets[final] < offsets[last] and (slacks[final] < 0 or offsets[final] in offsets[:final])
     ):
@@ -191,12 +200,16 @@ def from_idx(rec: File, idx: File) -> Table:
         raise foreign(failed[-1], f"{rec.path} has no record there: the index is stale, or another file's")
     gaps = any(slacks[at] > 0 for at in probes if at != last)
     if slacks[last] > 0 and not gaps and offsets.min() == 0:
-        warnings.warn(
-            f"{idx.path} stops before the end of {rec.path}, whose later records are left out. "
-            "If it is stale, rebuild it with `recordio index`.",
-            stacklevel=3,
-        )
-    return Table(keys, Columns(offsets, sizes), gaps=gaps)
+        warn_of_short_idx(rec, idx)
+    return Table(keys, Columns(offsets, sizes), gaps=gaps, idx=idx)
+
+
+def warn_of_short_idx(rec: File, idx: File) -> None:
+    warnings.warn(
+        f"{idx.path} stops before the end of {rec.path}, whose later records are left out. "
+        "If it is stale, rebuild it with `recordio index`.",
+        stacklevel=2,
+    )
 
 
 def _read_listed(rec: File, idx: File) -> tuple[Keys, np.ndarray]:

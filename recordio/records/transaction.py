@@ -6,9 +6,9 @@ import os
 from typing import BinaryIO
 
 from recordio.errors import RecordIOError
-from recordio.records.journal import STAGED, Journal, open_named
+from recordio.records.journal import STAGED, Committed, Journal, committed, open_staged
 from recordio.records.names import Names, is_json
-from recordio.storage.files import LocalFile, PathLike, open_file, open_optional
+from recordio.storage.files import PathLike, open_file, open_optional
 from recordio.storage.locks import Lock
 from recordio.storage.writing import WholeWrites
 
@@ -29,6 +29,7 @@ class Transaction:
         os.makedirs(os.path.dirname(self.names.rec), exist_ok=True)
         self._lock = Lock(self.names.lock, self.names.rec)
         self._files: list[BinaryIO] = []
+        self._extended = False
         try:
             self._settle()
         except BaseException:
@@ -47,13 +48,9 @@ class Transaction:
 
     def extend(self) -> BinaryIO:
         """The `.rec`, to be written at its end."""
-        if os.path.islink(self.names.rec) or os.stat(self.names.rec).st_nlink > 1:
-            raise RecordIOError(
-                f"{self.names.rec} is a link, and appending would also change the file under its other name; "
-                "append to the original, or to a copy"
-            )
-        file = self._open(self.names.rec, "ab")
-        self._write_journal(Journal.naming(LocalFile(self.names.rec), staged=False))
+        self._refuse_link("appending", "append to the original, or to a copy")
+        file, self._extended = self._open(self.names.rec, "ab"), True
+        self._write_journal(Journal.before_append(open_file(self.names.rec)))
         return file
 
     def commit(self) -> None:
@@ -61,13 +58,12 @@ class Transaction:
             file.flush()
             os.fsync(file.fileno())
             file.close()
-        if self.exists():
-            rec = open_optional(self.names.rec + STAGED) or open_file(self.names.rec)
+        staged = open_staged(self.names)
+        if os.path.exists(self.names.rec):
             self._sync_folder()
-            self._write_journal(Journal.naming(rec, staged=True))
-            self._settle()
-        else:
-            self._rename_staged()
+            self._write_journal(Journal.before_renames(self._open_plain(), list(staged.values())))
+        self._rename_staged([name for name, file in staged.items() if file])
+        self._remove_leftovers()
 
     def close(self) -> None:
         """Undo whatever is not committed. What cannot be undone now is left to the journal."""
@@ -88,28 +84,47 @@ class Transaction:
     def _settle(self) -> None:
         """Make the plain names the committed state, and remove all else."""
         names = self.names
-        if self.exists() and (journal := Journal.read(names)):
-            rec = open_named(names.rec, journal) or open_file(names.rec)
-            journal.check(rec, names)
-            if journal.staged:
-                self._rename_staged()
-            else:
-                with open(names.rec, "r+b") as file:
-                    file.truncate(journal.size)
-                    os.fsync(file.fileno())
+        if os.path.exists(names.rec) and (journal := open_optional(names.journal)):
+            plain = self._open_plain()
+            if state := committed(names, journal, plain, open_staged(names).get):
+                if state is plain:
+                    self._cut_back(state.rec.size)
+                pairs = zip(names, plain, state, strict=False)
+                self._rename_staged([name for name, old, new in pairs if new is not old])
         elif not self.exists() and os.path.exists(names.rec + STAGED):
             # A new dataset whose .rec never appeared: those of its files that did appear are ours.
             _remove(*(name for name in names[1:3] if not os.path.exists(name + STAGED)))
-        if _remove(names.journal):
-            self._sync_folder()
-        _remove(*(name + STAGED for name in names[:4]))
+        self._remove_leftovers()
 
-    def _rename_staged(self) -> None:
+    def _open_plain(self) -> Committed:
+        names = self.names
+        return Committed(open_file(names.rec), open_optional(names.idx), open_optional(names.manifest))
+
+    def _cut_back(self, size: int) -> None:
+        if os.path.getsize(self.names.rec) > size:
+            if not self._extended:  # Under its other name, the append may have been committed.
+                self._refuse_link("undoing its unfinished append", "put a copy of it in its place")
+            with open(self.names.rec, "r+b") as file:
+                file.truncate(size)
+                os.fsync(file.fileno())
+
+    def _refuse_link(self, change: str, advice: str) -> None:
+        if os.path.islink(rec := self.names.rec) or os.stat(rec).st_nlink > 1:
+            raise RecordIOError(
+                f"{rec} is a link, and {change} would also change the file under its other name; {advice}"
+            )
+
+    def _rename_staged(self, chosen: list[str]) -> None:
         for name in (self.names.idx, self.names.manifest, self.names.rec):
-            if os.path.exists(name + STAGED):
+            if name in chosen:
                 os.replace(name + STAGED, name)
                 if name != self.names.idx:
                     self._sync_folder()
+
+    def _remove_leftovers(self) -> None:
+        if _remove(self.names.journal):
+            self._sync_folder()
+        _remove(*(name + STAGED for name in self.names[:4]))
 
     def _write_journal(self, journal: Journal) -> None:
         with WholeWrites(self.names.journal + STAGED, "wb") as file:
@@ -138,11 +153,13 @@ def _remove(*paths: str) -> bool:
 
 def drop_manifest(path: PathLike) -> None:
     """Before writing a `.rec` from its start by other means: remove what would describe the old one."""
-    names = Names.of(path)
-    lock = Lock(names.lock, names.rec)
-    try:
-        if (manifest := open_optional(names.manifest)) and not is_json(manifest):
-            _remove(names.manifest)
-        _remove(names.journal, *(name + STAGED for name in names[:4]))
-    finally:
-        lock.release()
+    for at, names in enumerate(Names.along_links(path)):
+        if at and not (os.path.exists(names.manifest) or os.path.exists(names.journal)):
+            continue  # Where a link leads, there may be no right to make a lock.
+        lock = Lock(names.lock, names.rec)
+        try:
+            if (manifest := open_optional(names.manifest)) and not is_json(manifest):
+                _remove(names.manifest)
+            _remove(names.journal, *(name + STAGED for name in names[:4]))
+        finally:
+            lock.release()

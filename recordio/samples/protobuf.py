@@ -8,6 +8,7 @@ import numpy as np
 
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_RECORD_BYTES
+from recordio.records import sagemaker
 from recordio.records.shards import Block
 from recordio.samples.layouts import FieldsLayout
 
@@ -26,31 +27,7 @@ class ProtobufLayout(FieldsLayout):
 
 
 def looks_like_record(payload: bytes) -> bool:
-    """Whether it opens with an entry of `features`: a name, then a value that is a tensor or bytes."""
-    at = 0
-
-    def length_of(*fields: int) -> int:
-        nonlocal at
-        tag, length, shift = payload[at], 0, 0
-        while True:
-            at += 1
-            length, shift = length | (payload[at] & 127) << shift, shift + 7
-            if payload[at] < 128 or shift > 28:
-                break
-        at += 1
-        if tag & 7 != 2 or tag >> 3 not in fields or at + length > len(payload):
-            raise IndexError
-        return length
-
-    try:
-        length_of(1)
-        name = length_of(1)
-        at += name
-        length_of(2)
-        length_of(_BYTES_FIELD, *(number for number, _ in _TENSORS.values()))
-    except IndexError:
-        return False
-    return True
+    return sagemaker.begins_as_record(payload)
 
 
 def unpack_record(payload: bytes) -> dict[str, Any]:

@@ -9,12 +9,12 @@ import numpy as np
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.limits import MAX_LIST_LINE_BYTES
 from recordio.records.idx import read_idx
-from recordio.records.journal import open_committed
 from recordio.records.keys import Key, Keys, int_keys
 from recordio.records.listing import UNFINISHED, UNFINISHED_REASON  # noqa: F401
 from recordio.records.manifest import Manifest
 from recordio.records.names import Names
-from recordio.storage.files import File, Options, PathLike, is_url
+from recordio.records.reader import open_dataset
+from recordio.storage.files import File, Options, PathLike
 
 
 class Fault(NamedTuple):
@@ -46,13 +46,8 @@ class Listed:
 
 class Claims:
     def __init__(self, path: PathLike, storage_options: Options = None) -> None:
-        self.names = Names.of(path)
-        if is_url(path):
-            from recordio.records.upload import open_uploaded
-
-            self.rec, self.idx, manifest = open_uploaded(self.names, storage_options)
-        else:
-            self.rec, self.idx, manifest = open_committed(self.names)
+        self.names = Names.for_reading(path)
+        self.rec, self.idx, manifest = open_dataset(self.names, storage_options)
         self.faults: list[Fault] = []
         self.manifest: Manifest | None = None
         self.meta: dict[Any, Any] = {}

@@ -17,8 +17,9 @@ from recordio.records import framing
 from recordio.records.blocks import BlockReader
 from recordio.records.keys import RangeKeys, int_keys
 from recordio.records.manifest import PAGE_ROWS, IndexWriter
+from recordio.records.names import Names
 from recordio.records.reindex import replace_index
-from recordio.records.scan import scan
+from recordio.records.scan import payloads, scan
 from recordio.records.table import Columns, Table
 from recordio.samples.labelled import Headers
 from recordio.storage.files import File, PathLike
@@ -80,10 +81,9 @@ class _Scanned:
 
     def __init__(self, file: File, progress: Progress | None) -> None:
         bounds, crcs = array("q"), array("I")
-        for found in scan(file, checksums=True):
-            assert found.crcs is not None
-            bounds.frombytes(found.offsets.tobytes())
-            crcs.frombytes(found.crcs.tobytes())
+        for run in scan(file):
+            bounds.frombytes(run.offsets.tobytes())
+            crcs.frombytes(run.checksums().tobytes())
             if progress:
                 progress(bounds[-1], file.size)
         bounds.append(file.size)
@@ -140,7 +140,7 @@ def _usable_keys(claims: Claims, records: _Scanned, same_file: bool, notes: list
     if whole and (fitting or not len(records)):
         return listed
     if claims.idx is not None and claims.idx.size:
-        notes.append(f"The old index did not fit. It is kept as {_keep_copy(claims.names.idx)}.")
+        notes.append(f"The old index did not fit. It is kept as {_keep_copy(claims)}.")
     known = claims.by_manifest(checksums=False) if same_file else None
     if known is not None and _fitting(records, known) == len(known.offsets):
         return known
@@ -166,9 +166,10 @@ def _fitting(records: _Scanned, listed: Listed) -> int:
     )
 
 
-def _keep_copy(path: str) -> str:
-    copy = next(name for n in itertools.count(1) if not os.path.lexists(name := f"{path}.old{n}"))
-    return shutil.copyfile(path, copy)
+def _keep_copy(claims: Claims) -> str:
+    own = Names.of(claims.names.rec).idx  # Beside a link, as its new index is.
+    copy = next(name for n in itertools.count(1) if not os.path.lexists(name := f"{own}.old{n}"))
+    return shutil.copyfile(claims.names.idx, copy)
 
 
 def _fresh_keys(file: File, records: _Scanned) -> Any:
@@ -176,11 +177,7 @@ def _fresh_keys(file: File, records: _Scanned) -> Any:
     if len(records) > 1:
         ends = [framing.read_record(file.read, int(records.offsets[at]), file.size)[0] for at in (0, -1)]
         if any(len(payload) == 32 and payload.startswith(b"\2\0\0\0") for payload in ends):
-            ids = array("q")
-            for offset in records.offsets:
-                ids.append(
-                    int.from_bytes(framing.read_record(file.read, offset, file.size)[0][8:15], "little")
-                )
+            ids = array("q", (int.from_bytes(payload[8:15], "little") for payload in payloads(file)))
             if np.array_equal(np.sort(ids), np.arange(len(ids))):
                 return int_keys(np.asarray(ids))
     return RangeKeys(0, len(records))

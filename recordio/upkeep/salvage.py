@@ -3,7 +3,7 @@
 import errno
 from array import array
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -15,6 +15,7 @@ from recordio.lazy import cached_property
 from recordio.packing.screening import screen
 from recordio.records import framing
 from recordio.records.framing import MAGIC_BYTES
+from recordio.records.scan import scan
 from recordio.samples.extras import split_extra
 from recordio.samples.header import split_header
 from recordio.storage.files import File
@@ -59,7 +60,7 @@ def salvage(claims: Claims, progress: Progress | None = None) -> Salvage:
     for listing in (claims.by_manifest, claims.by_idx):
         if (listed := listing()) is None:
             continue
-        found = walk(claims.rec, listed, progress=progress)
+        found = intact_records(claims.rec, listed, progress=progress)
         if listed.crcs is None and found.holes:
             _follow_moves(found, listed)
         matched = np.count_nonzero(np.asarray(found.rows) != UNLISTED)
@@ -73,7 +74,7 @@ def salvage(claims: Claims, progress: Progress | None = None) -> Salvage:
         path = claims.names.idx if listed.crcs is None else claims.names.manifest
         claims.faults.append(Fault(path, None, None, "it describes another file, and was set aside"))
         claims.meta = claims.meta if listed.crcs is None else {}
-    return walk(claims.rec, None, progress=progress)
+    return intact_records(claims.rec, None, progress=progress)
 
 
 def _follow_moves(found: Salvage, listed: Listed) -> None:
@@ -101,11 +102,11 @@ def _follow_moves(found: Salvage, listed: Listed) -> None:
 def _holds_others(found: Salvage, claims: Claims) -> bool:
     """Whether the file is sound by itself, with records at other places than those listed."""
     assert found.listed is not None
-    alone = walk(claims.rec, None)
+    alone = intact_records(claims.rec, None)
     return not alone.holes and not np.isin(np.asarray(alone.offsets), found.listed.offsets).all()
 
 
-def walk(
+def intact_records(
     file: File,
     listed: Listed | None,
     start: int = 0,
@@ -116,22 +117,22 @@ def walk(
     judge, found = _Judge(file, listed, end), Salvage(listed)
     offset, hole = start, None
     while offset < end:
-        stored = judge.stored(offset)
-        row = None if stored is None else judge.row(offset, stored, found)
-        if stored is None or row is None:
+        for stored in judge.framed_from(offset):
+            if (row := judge.row(offset, stored, found)) is None:
+                break
+            if hole is not None:
+                found.holes.append((hole, offset))
+                hole = None
+            found.offsets.append(offset)
+            found.sizes.append(len(stored))
+            found.crcs.append(judge.crc)
+            found.rows.append(row)
+            offset += len(stored)
+            if progress and len(found.rows) % _REPORT_EVERY == 0:
+                progress(offset, end)
+        if offset < end:
             hole = offset if hole is None else hole
             offset = judge.next_candidate(offset)
-            continue
-        if hole is not None:
-            found.holes.append((hole, offset))
-            hole = None
-        found.offsets.append(offset)
-        found.sizes.append(len(stored))
-        found.crcs.append(judge.crc)
-        found.rows.append(row)
-        offset += len(stored)
-        if progress and len(found.rows) % _REPORT_EVERY == 0:
-            progress(offset, end)
     if hole is not None:
         found.holes.append((hole, end))
     return found
@@ -150,12 +151,11 @@ class _Judge:
         )
         self.crc = 0
 
-    def stored(self, offset: int) -> bytes | None:
-        """The stored bytes of the record at `offset`, if its framing holds."""
-        try:
-            return self._read(offset, framing.skip_record(self._read, offset, self._end) - offset)
-        except CorruptRecordError:
-            return None
+    def framed_from(self, offset: int) -> Iterator[bytes]:
+        """The stored bytes of each record from `offset` on, for as long as the framing holds."""
+        with suppress(CorruptRecordError), _bad_sectors_as_damage():
+            for run in scan(self._file, offset, self._end):
+                yield from run.stored()
 
     def row(self, offset: int, stored: bytes, found: Salvage) -> int | None:
         """The record's place in the listing, UNLISTED if it has none, or None if it is not intact."""
@@ -195,12 +195,8 @@ class _Judge:
         return self._end
 
     def _read(self, offset: int, size: int) -> bytes:
-        try:
+        with _bad_sectors_as_damage():
             return self._file.read(offset, size)
-        except OSError as error:
-            if error.errno != errno.EIO:
-                raise
-            raise CorruptRecordError("the disk cannot read it") from None
 
     def _by_checksum(self, row: int, size: int) -> int | None:
         """The listed record with these bytes: the one at this offset, or else one that has moved here."""
@@ -249,7 +245,8 @@ class _Judge:
     def _may_be_whole(self, offset: int, stored: bytes, found: Salvage) -> bool:
         """With no checksum, for a record that a hole follows: whether the hole seems to begin after it."""
         payload, end = framing.unframe(stored), offset + len(stored)
-        if any(stored[len(stored) - (-len(payload) & 3) :]):
+        *_, (last, length) = framing.parts(self._read, offset, end)
+        if any(stored[last - offset + 8 + length :]):  # Padding is zeros.
             return False
         if (image := image_of(payload)) is not None:
             return _ends_well(image)
@@ -258,6 +255,16 @@ class _Judge:
                 return False
         found.doubtful.append(offset)
         return True
+
+
+@contextmanager
+def _bad_sectors_as_damage() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        raise CorruptRecordError("the disk cannot read it") from None
 
 
 def image_of(payload: bytes) -> memoryview | None:

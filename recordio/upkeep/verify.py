@@ -19,7 +19,7 @@ from recordio.storage.files import PathLike
 from recordio.upkeep.claims import Claims, Fault
 from recordio.upkeep.duplicates import Duplicates
 from recordio.upkeep.reading import STEP, Progress, are_distinct, runs
-from recordio.upkeep.salvage import salvage, walk
+from recordio.upkeep.salvage import intact_records, salvage
 from recordio.workers import default_threads, ordered_map
 
 _DECODED_AT_ONCE = 64
@@ -145,7 +145,7 @@ class _Check:
         gaps = [(0, int(columns.offsets.min(initial=reader.file.size))), *sorted(self._gaps)]
         unlisted_records: list[int] = []
         for start, end in (gap for gap in gaps if gap[0] < gap[1]):
-            found = walk(reader.file, None, start, end)
+            found = intact_records(reader.file, None, start, end)
             unlisted_records += found.offsets
             yield from found.losses(reader.path)
         if unlisted_records:

@@ -134,12 +134,12 @@ def test_a_scan_of_mixed_sizes_finds_and_sums_every_record(tmp_path):
     records[20] = records[500] = records[0][:600_000] + MAGIC_BYTES + records[0][:600_000]
     path = write(tmp_path / "a.rec", records)
     data, reader = path.read_bytes(), Reader(path)
-    for checksums in (False, True):
-        runs = list(scan(open_file(path), checksums=checksums))
-        assert np.array_equal(np.concatenate([run.offsets for run in runs]), reader.offsets)
-    for offsets, stored_sizes, crcs in runs:
-        assert crcs.tolist() == [
-            zlib.crc32(data[a + 4 : a + n]) for a, n in zip(offsets, stored_sizes, strict=True)
+    runs = list(scan(open_file(path)))
+    assert np.array_equal(np.concatenate([run.offsets for run in runs]), reader.offsets)
+    assert [payload for run in runs for payload in run.payloads()] == records
+    for run in runs:
+        assert run.checksums().tolist() == [
+            zlib.crc32(data[a + 4 : a + n]) for a, n in zip(run.offsets, run.sizes, strict=True)
         ]
     assert list(reader) == list(Reader(path, manifest=False)) == records
     assert [reader[at] for at in (0, 20, -2)] == [records[at] for at in (0, 20, -2)]

@@ -161,16 +161,13 @@ def _walk(data: bytes) -> list[bytes] | None:
         flag, length = word >> 29, word % 2**29
         end = at + 8 + length + -length % 4
         allowed = (2, 3) if parts else (0, 1)
-        if (
-            data[at : at + 4] != MAGIC_BYTES
-            or end > len(data)
-            or flag not in allowed
-            or (flag in (1, 2) and length % 4)
-        ):
+        if data[at : at + 4] != MAGIC_BYTES or end > len(data) or flag not in allowed:
             return None
         parts.append(data[at + 8 : at + 8 + length])
         if flag in (0, 3):
-            payloads.append(MAGIC_BYTES.join(parts))
+            words = [part[n : n + 4] for part in parts for n in range(0, len(part), 4)]
+            by_mxnet = MAGIC_BYTES not in words and not any(len(part) % 4 for part in parts[:-1])
+            payloads.append((MAGIC_BYTES * by_mxnet).join(parts))
             parts = []
         at = end
     return None if parts else payloads
