@@ -8,7 +8,7 @@ from tests.support import GOLDEN, ROOT
 # A module may import from its own row and those before it.
 LAYERS = [
     {"errors", "limits", "lazy", "cores", "serial", "workers", "buffers", "tables", "jit", "native", "draw"},
-    {"randomness", "order", "rows", "batch"},
+    {"tables", "randomness", "order", "rows", "batch"},
     {"storage"},
     {"records"},
     {"images"},

@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recordio.errors import CorruptRecordError, RecordIOError
-from recordio.limits import MAX_LIST_LINE_BYTES
-from recordio.records.idx import read_idx
-from recordio.records.keys import Key, Keys, int_keys
-from recordio.records.listing import UNFINISHED, UNFINISHED_REASON  # noqa: F401
+from recordio.records.idx import read_idx, read_legible
+from recordio.records.keys import Key, Keys
 from recordio.records.manifest import Manifest
 from recordio.records.names import Names
 from recordio.records.reader import open_dataset
-from recordio.storage.files import File, Options, PathLike
+from recordio.storage.files import Options, PathLike
 
 
 class Fault(NamedTuple):
@@ -81,16 +79,5 @@ class Claims:
             return Listed(*read_idx(self.idx))
         except CorruptRecordError as error:
             self.faults.append(Fault.of(error, self.names.idx))
-            return _legible_lines(self.idx)
-
-
-def _legible_lines(idx: File) -> Listed | None:
-    """The integer keys of a damaged index. An impossible offset, as a failed write leaves, becomes -1."""
-    keys, offsets, rest = array("q"), array("q"), b""
-    for chunk in idx.chunks():
-        *lines, rest = (rest[:MAX_LIST_LINE_BYTES] + chunk).split(b"\n")
-        for key, _, offset in (line.strip().partition(b"\t") for line in lines):
-            if key.removeprefix(b"-").isdigit() and len(key) < 19:
-                keys.append(int(key))
-                offsets.append(int(offset) if offset.isdigit() and len(offset) < 19 else -1)
-    return Listed(int_keys(np.asarray(keys)), np.asarray(offsets)) if keys else None
+            legible = Listed(*read_legible(self.idx))
+            return legible if len(legible.offsets) else None

@@ -154,6 +154,13 @@ def test_a_repeated_key_is_listed_twice_and_finds_the_later_record(path, key):
     assert {reader.get(key) for _ in range(20)} == {RECORDS[-1]}  # Before and after a lookup table is made.
 
 
+def test_keys_that_look_like_quotes_or_comments_survive_an_untidy_index(tmp_path):
+    keys = ['"a"', "# b", '"c', "d,1;2", "e f"]
+    path = write(tmp_path / "a.rec", RECORDS[:5], keys, manifest=False)
+    edit(path, lambda text: text + "\n")
+    assert Reader(path).keys == keys
+
+
 def test_key_type_decides_what_the_text_means(tmp_path, path):
     assert Reader(path, key_type=str).get("3") == RECORDS[1]
     padded = write(tmp_path / "b.rec", [b"a", b"b"], ["007", "8"], manifest=False)

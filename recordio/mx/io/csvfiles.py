@@ -1,67 +1,57 @@
-"""Tables of numbers, as programs write them and as spreadsheets save them."""
+"""Tables of numbers, for `CSVIter`."""
 
-import json
+import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 import numpy as np
 
 from recordio.errors import RecordIOError
+from recordio.limits import MAX_RECORD_BYTES
+from recordio.tables import Table, has_no_number, plain_numbers
 
-_PADDING = " \t\n\xa0\ufeff\x1a"
-_SEPARATORS = "\t;|,"
-_CELLS = re.compile(rf"[{_SEPARATORS}]")
-_NUMBERS = re.compile(r"""["'\s]*(?:[-+\N{MINUS SIGN}]?\.?\d[-+\d.eE\s]*|[-+]?(?:nan|inf))["\s]*""", re.I)
-_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)")
+# A line that begins like this is a row, even if it is a bad one.
+_ROW = re.compile(
+    r"""["']?(#|[-+.\N{MINUS SIGN}]*\d|[-+]?(nan|inf|n/?a|null|none|true|false)["']?($|[\t;|,]))""", re.I
+)
 
 
 def read_numbers(path: str, width: int, dtype: str) -> np.ndarray:
     """[rows, width]. Empty rows are passed over, and so are titles and a heading above the first row."""
-    with open(path, "rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    with open(path, encoding=encoding, errors="replace") as file:
-        table = _Table(file, width)
-        try:
-            rows = table.rows()
-            if (first := next(rows, None)) is None:
-                raise RecordIOError(f"{path}: no line is a row of numbers")
-            return np.loadtxt(chain([first], rows), dtype, None, ",", ndmin=2)
-        except ValueError as error:
-            cause = str(error).partition(" at row ")[0]
-            raise RecordIOError(f"{path}, line {table.number}: {cause}. Got {table.line[:120]!r}") from None
+    values = bytearray()
+    with Table(path, _is_title, longest_line=MAX_RECORD_BYTES) as table:
+        for block in table.blocks():
+            try:
+                values += _parse(table, block, width, dtype).tobytes()
+            except ValueError as error:
+                raise table.error(str(error).partition(" at row ")[0]) from None
+    if not table.rows:
+        raise RecordIOError(f"{path}: no line is a row of numbers")
+    return np.frombuffer(values, dtype).reshape(-1, width)
 
 
-class _Table:
-    """`number` and `line` are those of the row being read."""
+def _parse(table: Table, block: str, width: int, dtype: str) -> np.ndarray:
+    if table.rows and block.strip():
+        with contextlib.suppress(ValueError):  # Most files are clean.
+            lines = block.split("\n")[:-1]
+            numbers = np.loadtxt(lines, dtype, None, table.separator.strip(" ") or None, ndmin=2)
+            if numbers.shape[1] == width:
+                table.took(len(lines))
+                return numbers
+    rows = _cleaned(table, block, width)
+    first = next(rows, None)
+    return np.empty(0) if first is None else np.loadtxt(chain([first], rows), dtype, None, "\t")
 
-    def __init__(self, lines: Iterable[str], width: int) -> None:
-        self._lines, self._width = lines, width
-        self.number, self.line = 0, ""
 
-    def rows(self) -> Iterator[str]:
-        """Each row, with commas between its `width` cells."""
-        separator = ""
-        for self.number, line in enumerate(self._lines, 1):  # noqa: B020
-            self.line = line = line.strip(_PADDING).replace('"', "").rstrip(_SEPARATORS + " ")
-            if not line or line.startswith(("# ", "```")):
-                continue
-            if not separator:
-                if _is_title(line):
-                    continue
-                separator = next((mark for mark in _SEPARATORS if mark in line), " " if " " in line else ",")
-            if separator != ",":
-                if doubtful := _THOUSANDS.search(line):
-                    raise ValueError(f"the comma in {doubtful[0]!r} could mark decimals or thousands")
-                line = ",".join(line.replace(",", ".").split(separator.strip(" ") or None))
-            if (count := line.count(",") + 1) != self._width:
-                raise ValueError(f"the shape needs {self._width} values in a row, not {count}")
-            yield line.replace("\N{MINUS SIGN}", "-")
+def _cleaned(table: Table, block: str, width: int) -> Iterator[str]:
+    for cells in table.rows_in(block):
+        while len(cells) > width and not cells[0]:
+            del cells[0]
+        if len(cells) != width:
+            raise ValueError(f"the shape needs {width} values in a row, not {len(cells)}")
+        yield plain_numbers("\t".join(cells))
 
 
 def _is_title(line: str) -> bool:
-    """Whether a line above the first row can be passed over without losing a sample."""
-    is_error_cell = line.startswith("#") or line.upper() in ("NA", "N/A", "NULL", "NONE", "TRUE", "FALSE")
-    return (
-        not is_error_cell and not any(map(_NUMBERS.fullmatch, _CELLS.split(line))) and not line[0].isdigit()
-    )
+    return has_no_number(line) and not _ROW.match(line)

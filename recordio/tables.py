@@ -1,0 +1,170 @@
+"""Tables of text, as programs write them and as people and spreadsheets save them.
+
+This finds the rows and their cells. What a cell means, and what may stand above the rows, is the caller's.
+"""
+
+import csv
+import io
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from recordio.errors import RecordIOError
+from recordio.limits import MAX_LIST_LINE_BYTES
+
+# Editors leave byte-order marks where files were joined, and DOS tools end a file with Ctrl-Z.
+PADDING = " \t\n\xa0\u200b\ufeff\x1a"
+NUMBER = r"[-+\N{MINUS SIGN}]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+is_number = re.compile(NUMBER).fullmatch
+
+_MARKS = "\t;|,"  # A comma is the last to be taken for the separator, as it may mark decimals.
+_NOT_DATA = PADDING + _MARKS + '"'
+# Not every line that begins with #: a spreadsheet's #REF! in place of a number must not drop the row.
+_COMMENT = re.compile(r"#+( |$)|#\d+\s|```").match
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)").search
+
+
+class TableError(RecordIOError):
+    cause: str  # The message without the path.
+
+
+def has_no_number(line: str) -> bool:
+    """The usual sign of a title or heading."""
+    return not any(is_number(cell.strip(PADDING + "\"'")) for cell in re.split(f"[{_MARKS}]", line))
+
+
+class Table:
+    """Iterating gives the cells of each row, without quotes, padding or empty cells at the end.
+
+    Empty rows and comments are passed over, and so are the lines above the first row for which `is_title`
+    is true, which are kept in `titles`. A row is one line. `number` and `line` are those of the last read.
+    To parse clean stretches in bulk, go through `blocks()`, and call `took` or `cells` for their lines.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        is_title: Callable[[str], bool] = has_no_number,
+        *,
+        stream: "io.BufferedReader[Any] | None" = None,
+        encoding: str | None = None,
+        comments: bool = True,
+        longest_line: int = MAX_LIST_LINE_BYTES,
+    ) -> None:
+        """Reads `stream` if given. Bytes that are not UTF-8 stay as they are, as in the names of files."""
+        self.path, self.number, self.line = path, 0, ""
+        self.rows, self.separator = 0, ""  # A space stands for any run of white space.
+        self.titles: list[str] = []
+        self.ended = True  # False once a last line with no line break has been read.
+        self._is_title, self._comments, self._longest = is_title, comments, longest_line
+        stream = stream or open(path, "rb")  # noqa: SIM115
+        encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
+        self._text = io.TextIOWrapper(stream, encoding, "surrogateescape")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._text.close()
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return filter(None, map(self.cells, self.lines()))
+
+    def blocks(self, size: int = 1 << 17) -> Iterator[str]:
+        """Runs of whole lines, each with a line feed. One that the file does not end is a run by itself."""
+        try:
+            while block := self._text.read(size):
+                block += self._text.readline(self._longest + 1)
+                last = block.rfind("\n", 0, -1) + 1
+                too_long = len(block) - last > self._longest + 1
+                if block[-1] == "\n" and not too_long:
+                    yield block
+                    continue
+                if last:
+                    yield block[:last]
+                if too_long:
+                    self.number, self.line = self.number + 1, block[last:]
+                    raise self.error(f"over {self._longest:,} bytes long")
+                self.ended = False
+                yield block[last:] + "\n"
+        except UnicodeError as error:
+            raise self.error(f"what follows is not text ({error})") from None
+
+    def lines(self) -> Iterator[str]:
+        """Each line as it is, for a file that has no cells."""
+        for block in self.blocks():
+            for self.number, self.line in enumerate(block[:-1].split("\n"), self.number + 1):  # noqa: B020
+                if "\0" in self.line:
+                    raise self.error("binary data, so this is not a text file")
+                yield self.line
+
+    def rows_in(self, block: str) -> Iterator[list[str]]:
+        for self.number, line in enumerate(block[:-1].split("\n"), self.number + 1):  # noqa: B020
+            if cells := self.cells(line):
+                yield cells
+
+    def took(self, lines: int) -> None:
+        """The caller has read these rows itself."""
+        self.number, self.rows = self.number + lines, self.rows + lines
+
+    def cells(self, whole_line: str) -> list[str] | None:
+        """None if the line is not a row."""
+        self.line = line = whole_line.strip(PADDING)
+        if not line.strip(_NOT_DATA) or (self._comments and _COMMENT(line)) or line in self.titles:
+            return None
+        if not self.rows and self._is_title(line):
+            self.titles = [*self.titles[-9:], line]
+            return None
+        self.rows += 1
+        separator = self.separator = self.separator or _separator(line)
+        if separator == " ":
+            return [cell.strip('"') or cell for cell in line.split()] or [line]
+        if '"' not in line:
+            cells = whole_line.split(separator)
+        else:
+            try:
+                [cells] = csv.reader(
+                    [whole_line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True
+                )
+            except csv.Error as error:
+                raise self.error(str(error)) from None
+        cells = [cell.strip(PADDING) for cell in cells]
+        while len(cells) > 1 and not cells[-1]:
+            cells.pop()
+        return cells
+
+    def error(self, cause: str) -> TableError:
+        """About the last line that was read."""
+        message = f"line {self.number}: {cause.removesuffix('.')}. Got {self.line[:120]!r}"
+        error = TableError(f"{self.path}, {message}")
+        error.cause = message
+        return error
+
+
+def _separator(line: str) -> str:
+    """A tab; else the mark that sets off a number at either end, as names may hold the others; else any."""
+    if "\t" in line:
+        return "\t"
+    line = line.strip(_MARKS + " ")
+    present = [mark for mark in _MARKS + " " if mark in line]
+    for mark in present:
+        if any(
+            is_number(cell.strip(PADDING + '"'))
+            for cell in (line.partition(mark)[0], line.rpartition(mark)[2])
+        ):
+            return mark
+    return present[0] if present else ","
+
+
+def plain_numbers(text: str) -> str:
+    """Cells with a point for each decimal comma, and a hyphen for each minus sign."""
+    if "," in text and (doubtful := _THOUSANDS(text)):
+        raise ValueError(f"the comma in {doubtful[0]!r} could mark decimals or thousands: use a point")
+    return text.replace(",", ".").replace("\N{MINUS SIGN}", "-")
+
+
+def without_decimals(cell: str) -> str:
+    """A whole number as a spreadsheet shows it. Exactly three zeros could be thousands, so they stay."""
+    return re.sub(r"^\+?(-?\d+)(?:[.,](?:0{1,2}|0{4,}))?$", r"\1", cell)
