@@ -4,6 +4,7 @@ All pools share the idle memory of the process. There is no lock, which a fork c
 on a dict or a deque is atomic, and the worst that a race does is to free a buffer early.
 """
 
+import itertools
 import math
 import weakref
 from collections import deque
@@ -12,8 +13,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-IDLE_BYTES = 1 << 27  # More than this is freed before any new buffer is made.
-_LEAST_KEPT = 3  # Of each size, so that batches larger than the budget are used again too.
+# Before a new buffer is made, idle ones are freed down to this, but for those of the sizes in use.
+IDLE_BYTES = 1 << 27
+_SIZES_IN_USE = 2  # The last that were asked for. A loader takes turns with records and batches.
+_IDLE_BYTES_OF_A_SIZE = 1 << 30  # It has no more idle than it had lent at once.
 _WORTH_POOLING = 1 << 18
 _CACHE_LINE = 64
 
@@ -33,7 +36,14 @@ class _Lent(np.ndarray):
     loan: _Loan
 
 
-_idle: dict[tuple[Allocator, int], deque[_Loan]] = {}
+class _Idle(deque[_Loan]):
+    """The idle buffers of one size."""
+
+    last_asked = 0
+
+
+_idle: dict[tuple[Allocator, int], _Idle] = {}
+_requests = itertools.count(1)
 
 
 def _ordinary(size: int) -> np.ndarray:
@@ -57,10 +67,11 @@ class BufferPool:
             idle = _idle[key]
             memory = idle.pop().memory
         except (KeyError, IndexError):
-            _trim()
-            idle = _idle.setdefault(key, deque(maxlen=max(_LEAST_KEPT, IDLE_BYTES // rounded)))
+            _trim(key)
+            idle = _idle.setdefault(key, _Idle(maxlen=max(2, _IDLE_BYTES_OF_A_SIZE // rounded)))
             memory = self.allocate(rounded + _CACHE_LINE)
             memory = memory[-memory.ctypes.data % _CACHE_LINE :]
+        idle.last_asked = next(_requests)
         # Through a memoryview, so that NumPy makes `owner`, not `memory`, the base of every view.
         lent = memory[:size].view(_Lent)
         owner = np.frombuffer(lent.data, dtype)
@@ -80,9 +91,12 @@ def idle_bytes() -> int:
     return sum(size * len(idle) for (_, size), idle in _idle.copy().items())
 
 
-def _trim() -> None:
-    """Free the sizes that were first asked for longest ago, until the rest fit the budget."""
-    for key in _idle.copy():
+def _trim(wanted: tuple[Allocator, int]) -> None:
+    """Free the sizes that were last asked for longest ago, until the rest fit the budget."""
+    others = sorted(
+        (pair for pair in _idle.copy().items() if pair[0] != wanted), key=lambda pair: pair[1].last_asked
+    )
+    for key, _ in others[:-_SIZES_IN_USE]:
         if idle_bytes() <= IDLE_BYTES:
             return
         _free(key)
@@ -90,4 +104,4 @@ def _trim() -> None:
 
 def _free(key: tuple[Allocator, int]) -> None:
     # Arrays that are still lent refer to this deque, so it lives until the last of them is gone.
-    _idle.pop(key, deque()).clear()
+    _idle.pop(key, _Idle()).clear()

@@ -22,8 +22,20 @@ def test_idle_memory_has_one_budget_whatever_the_pools_and_sizes():
     for megabytes, pool in enumerate(pools, 1):
         held = [pool.empty((megabytes << 20,)) for _ in range(2)]
         del held
-        assert buffers.idle_bytes() <= buffers.IDLE_BYTES + (3 * megabytes << 20)
+        assert buffers.idle_bytes() <= max(buffers.IDLE_BYTES + (3 * megabytes << 20), 7 * megabytes << 20)
     pools[0].clear()
+
+
+def test_a_size_in_use_keeps_as_many_as_were_lent_at_once():
+    pool, rounds = BufferPool(), []
+    for _ in range(2):
+        batches = [pool.empty((40 << 20,)) for _ in range(12)]
+        rounds.append({batch.ctypes.data for batch in batches})
+        del batches
+        pool.empty((len(rounds) << 20,))
+        assert buffers.idle_bytes() >= 12 * 40 << 20
+    assert rounds[0] == rounds[1]
+    pool.clear()
 
 
 def test_what_comes_back_after_clearing_is_freed():

@@ -11,7 +11,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from recordio.errors import CorruptRecordError
 from recordio.records.idx import read_idx
@@ -110,7 +110,7 @@ def committed(
     journal = Journal.parse(file)
     if not journal.staged:
         if journal.begins(plain.rec) and _lists_only(plain, journal.size):
-            cast(LocalFile, plain.rec).limit(journal.size)
+            plain.rec.limit(journal.size)
             return plain
     else:
         ours = (

@@ -13,7 +13,7 @@ from recordio.records.keys import Key
 from recordio.records.listing import find_files
 from recordio.records.reader import Reader, as_positions
 from recordio.storage.files import Options, PathLike, is_url
-from recordio.workers import ordered_map
+from recordio.storage.pool import overlap
 
 __all__ = ["Block", "Shards", "find_files"]
 
@@ -36,9 +36,7 @@ class Shards:
         """Open what `find_files` finds. URLs are opened in parallel, as each takes several round trips."""
         paths = find_files(source, storage_options)
         open_one = partial(Reader, manifest=manifest, storage_options=storage_options)
-        return cls(
-            list(ordered_map(open_one, paths, 16) if any(map(is_url, paths)) else map(open_one, paths))
-        )
+        return cls(list(overlap(open_one, paths) if any(map(is_url, paths)) else map(open_one, paths)))
 
     def __len__(self) -> int:
         return int(self.first[-1])

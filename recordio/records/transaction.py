@@ -58,6 +58,10 @@ class Transaction:
             file.flush()
             os.fsync(file.fileno())
             file.close()
+        if not self._lock.is_held():
+            raise RecordIOError(
+                f"{self.names.rec}: another writer took the lock while this one was suspended"
+            )
         staged = open_staged(self.names)
         if os.path.exists(self.names.rec):
             self._sync_folder()
@@ -72,7 +76,8 @@ class Transaction:
                 with contextlib.suppress(OSError):
                     file.close()
             with contextlib.suppress(OSError):
-                self._settle()
+                if self._lock.is_held():  # Else the files are another writer's by now.
+                    self._settle()
         finally:
             self._lock.release()
 
