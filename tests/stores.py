@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -134,7 +135,13 @@ class _Handler(BaseHTTPRequestHandler):
         elif self.command == "DELETE":
             path.unlink(missing_ok=True)
             self._reply(204, 0, {})
-        elif parse_qs(url.query).keys() & {"list-type", "delete"}:
+        elif "delete" in parse_qs(url.query, keep_blank_values=True):
+            [key] = re.findall("<Key>(.*?)</Key>", body.decode())
+            (path / key).unlink(missing_ok=True)
+            result = f"<DeleteResult><Deleted><Key>{key}</Key></Deleted></DeleteResult>".encode()
+            self._reply(200, len(result), {})
+            self.wfile.write(result)
+        elif "list-type" in parse_qs(url.query):
             self._reply(403, 0, {})  # Nobody may list.
         elif path.is_file():
             self._send(path, fault)

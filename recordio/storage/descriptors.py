@@ -9,6 +9,9 @@ from functools import partial
 
 from recordio.storage import system
 
+_FEWEST_FILES = 8
+_SPARE_FILES = 32  # Past those that are kept open, all threads together may hold this many for their reads.
+_RESERVE = 96
 _MOST_REQUESTS = 64
 _MOST_CLIENTS = 32
 _open: dict[int, "weakref.ref[Descriptor]"] = {}
@@ -33,7 +36,23 @@ def count() -> int:
 
 def most_files() -> int:
     """How many files may be kept open between reads."""
-    return max(4, system.descriptor_limit() // 2 - 64)
+    return max(_FEWEST_FILES, system.descriptor_limit() // 2 - 2 * _SPARE_FILES)
+
+
+def files_to_keep(newest: Descriptor) -> int:
+    """`most_files`, or fewer if the program has used most of the limit itself."""
+    return max(_FEWEST_FILES, count() // 2) if _is_near_limit(newest) else most_files()
+
+
+def may_hold_more(newest: Descriptor) -> bool:
+    """Whether a thread that has opened some files for one read may open another."""
+    return count() < most_files() + _SPARE_FILES and not _is_near_limit(newest)
+
+
+def _is_near_limit(newest: Descriptor) -> bool:
+    """The system gives out the lowest free number, so that tells how many are in use."""
+    limit = system.descriptor_limit()
+    return newest.fd >= max(limit // 2, limit - _RESERVE)
 
 
 def most_requests() -> int:

@@ -109,7 +109,7 @@ class LocalFile(File):
         return descriptor
 
     def _register(self, descriptor: Descriptor) -> None:
-        _let_go(descriptors.most_files())
+        _let_go(descriptors.files_to_keep(descriptor))
         _holders.pop(descriptor.fd, None)
         _holders[descriptor.fd] = weakref.ref(self)
 

@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import partial
 from itertools import repeat
 from operator import sub
 from typing import cast
 
 import numpy as np
 
+from recordio import native
 from recordio.storage import descriptors, system
 from recordio.storage.base import File
 from recordio.storage.descriptors import Descriptor
@@ -16,7 +17,6 @@ from recordio.storage.local import LocalFile
 from recordio.storage.remote import read_ranges
 
 _TINY = 2048
-_SPARE_FILES = 32  # Past those that are kept open, all threads together may hold this many for a read.
 
 
 class RangeReader:
@@ -32,8 +32,9 @@ class RangeReader:
         if not self._local:
             read_ranges(self._files, which, offsets, bounds, out)
             return
+        preads = native.load("recordio.storage.preads") if compiled else None
+        read = partial(self._read_compiled, preads.read_all) if preads else self._read_plain
         began = time.perf_counter()
-        read = self._read_compiled if compiled and _compiled_reads() else self._read_plain
         read(which, offsets, bounds, out)
         # Slower than any page cache: from now on ask for all ranges first, so that the disk has a queue.
         self._cold = time.perf_counter() - began > 1e-5 * len(offsets) + 5e-10 * len(out)
@@ -69,10 +70,14 @@ class RangeReader:
                 files[number].read_into(offset, view[start:end])
 
     def _read_compiled(
-        self, which: np.ndarray, offsets: np.ndarray, bounds: np.ndarray, out: np.ndarray
+        self,
+        read_all: Callable[..., bool],
+        which: np.ndarray,
+        offsets: np.ndarray,
+        bounds: np.ndarray,
+        out: np.ndarray,
     ) -> None:
-        read_all, start = _compiled_reads(), 0
-        assert read_all
+        start = 0
         while start < len(which):
             held, fds = self._hold(which[start:])
             part, edges = slice(start, start + len(fds)), bounds[start : start + len(fds) + 1]
@@ -88,19 +93,11 @@ class RangeReader:
         if len(files) == 1:
             held = [files[0].descriptor()]
             return held, which + held[0].fd
-        held, most = [], descriptors.most_files() + _SPARE_FILES
+        held, has_room = [], True
         for number in which.tolist():
-            if (descriptor := files[number].held) is None and held and descriptors.count() >= most:
-                break
-            held.append(descriptor or files[number].descriptor())
+            if (descriptor := files[number].held) is None:
+                if not has_room:
+                    break
+                has_room = descriptors.may_hold_more(descriptor := files[number].descriptor())
+            held.append(descriptor)
         return held, np.fromiter([descriptor.fd for descriptor in held], np.int64, len(held))
-
-
-@cache
-def _compiled_reads() -> Callable[..., bool] | None:
-    """None if the compiler fails, which whoever asked for compiled code has met and reported already."""
-    try:
-        from recordio.storage.preads import read_all
-    except Exception:
-        return None
-    return read_all

@@ -1,6 +1,5 @@
 """Trying a request again until a store's outage is over."""
 
-import itertools
 import random
 import time
 from collections.abc import Callable, Mapping
@@ -46,19 +45,20 @@ class Retries(NamedTuple):
         return config | {"backoff": backoff}
 
     def run(self, url: str, attempt: Callable[[], Result], *, has_answered: bool) -> Result:
-        backoff, failing_since = self.init_backoff.total_seconds(), None
-        for retries in itertools.count():
+        backoff, failing_since, retries = self.init_backoff.total_seconds(), None, 0
+        while True:
             try:
                 return attempt()
             except Transient as error:
-                failing_since = failing_since or time.monotonic()
-                spent, allowed = time.monotonic() - failing_since, self.retry_timeout.total_seconds()
+                now, allowed = time.monotonic(), self.retry_timeout.total_seconds()
                 if isinstance(error, Unreachable) and not has_answered:
                     allowed = min(allowed, _FIRST_CONTACT_SECONDS)
-                if retries >= self.max_retries or spent >= allowed:
-                    raise RecordIOError(f"{url}: {error} ({retries} retries in {spent:.0f} s)") from None
+                failing_since = failing_since or now
+                left = failing_since + allowed - now
+                if retries >= self.max_retries or left <= 0:
+                    tried = f"{retries} retries in {now - failing_since:.0f} s"
+                    raise RecordIOError(f"{url}: {error} ({tried})") from None
                 # At random, or all the workers of a job would come back at the same moment.
                 wait = max(error.wait, backoff * _random.uniform(0.5, 1))
-            pause(min(wait, allowed - spent))
-            backoff = min(backoff * self.base, self.max_backoff.total_seconds())
-        raise AssertionError
+            pause(min(wait, left))
+            backoff, retries = min(backoff * self.base, self.max_backoff.total_seconds()), retries + 1

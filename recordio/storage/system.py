@@ -35,6 +35,24 @@ def will_need(fd: int, offset: int, size: int) -> None:
         os.posix_fadvise(fd, offset, size, os.POSIX_FADV_WILLNEED)
 
 
+def write_back(fd: int, offset: int) -> None:
+    """Ask the system to begin writing what lies past `offset`, so that a later sync has less to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(fd, offset, 0, os.POSIX_FADV_DONTNEED)
+
+
+def sync_folder(path: str) -> None:
+    """Make the folder's renames and removals outlast a loss of power."""
+    folder = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot.
+            raise
+    finally:
+        os.close(folder)
+
+
 def descriptor_limit() -> int:
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return _MOST_DESCRIPTORS if limit == resource.RLIM_INFINITY else min(limit, _MOST_DESCRIPTORS)
