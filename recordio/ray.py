@@ -3,9 +3,12 @@
 import contextlib
 import glob
 import os
-from collections.abc import Iterable, Iterator
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,14 +17,17 @@ from recordio import limits, packing
 from recordio.batch import DataBatch
 from recordio.errors import RecordIOError
 from recordio.images import kernels
+from recordio.loading.client import Token
 from recordio.loading.collate import NoOpCollate
-from recordio.loading.endpoints import Token
 from recordio.loading.iterator import RecordIter
 from recordio.loading.options import at_least
 from recordio.packing.engine import Summary
+from recordio.records.listing import UNFINISHED, list_files
 from recordio.records.names import Names
-from recordio.records.shards import find_files
-from recordio.storage.files import is_url
+from recordio.records.transaction import Transaction
+from recordio.storage import pool
+from recordio.storage.files import is_url, open_optional
+from recordio.storage.options import sending_secrets
 
 try:
     import ray
@@ -51,31 +57,35 @@ class Datasource(ray.data.Datasource):
         if fixed := [name for name in _FIXED_OPTIONS if name in options]:
             raise TypeError(f"{fixed[0]} does not apply here, as Ray Data makes the batches and the parts")
         options = {"threads": 1} | options
-        self._batches = RecordIter(source, collate=NoOpCollate, last_batch="partial", **options)
         self._epoch = at_least("epoch", epoch, 0)
+        batches = RecordIter(source, collate=NoOpCollate, last_batch="partial", **options)
+        self._steps, self._batch_size = len(batches), batches.batch_size
+        # Ray answers count() from this, and nobody knows yet how many records will be skipped.
+        self._rows = None if batches.options["on_error"] == "skip" else len(batches.dataset)
+        # The loader holds the index, so it is stored once, and each node fetches it once.
+        with sending_secrets():
+            self._loader = ray.put(batches)
 
     def get_name(self) -> str:
         return "RecordIO"
 
     def estimate_inmemory_data_size(self) -> int:
-        if not len(self._batches):
+        if not self._steps:
             return 0
-        first = next(self._batches.batches(self._epoch, slice(1)))
+        first = next(ray.get(self._loader).batches(self._epoch, slice(1)))
         values = [value for column in _columns(first).values() for value in column]
         sizes = (
             len(value) if isinstance(value, str | bytes) else np.asarray(value).nbytes for value in values
         )
-        return sum(sizes) * len(self._batches)
+        return sum(sizes) * self._steps
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ray.data.ReadTask]:
-        batches, tasks = self._batches, []
-        count = max(1, min(parallelism, len(batches)))
-        for first, end in pairwise(len(batches) * at // count for at in range(count + 1)):
-            rows = min(end * batches.batch_size, len(batches.dataset)) - first * batches.batch_size
-            # Ray answers count() from this, and nobody knows yet how many records will be skipped.
-            known = None if batches.options["on_error"] == "skip" else rows
-            facts = BlockMetadata(num_rows=known, size_bytes=None, input_files=None, exec_stats=None)
-            tasks.append(ray.data.ReadTask(partial(_blocks, batches, self._epoch, slice(first, end)), facts))
+        tasks, count = [], max(1, min(parallelism, self._steps))
+        for first, end in pairwise(self._steps * at // count for at in range(count + 1)):
+            rows = self._rows and min(end * self._batch_size, self._rows) - first * self._batch_size
+            facts = BlockMetadata(num_rows=rows, size_bytes=None, input_files=None, exec_stats=None)
+            blocks = partial(_blocks, self._loader, self._epoch, slice(first, end))
+            tasks.append(ray.data.ReadTask(blocks, facts))
         return tasks
 
 
@@ -114,7 +124,7 @@ def pack(source: Any, output: str | os.PathLike[str], shards: int, **options: An
         raise TypeError(f"{min(refused)} does not apply to packing into shards")
     stem = _absolute(output).removesuffix(".rec")
     paths = [f"{stem}-{at:05d}-of-{shards:05d}.rec" for at in range(at_least("shards", shards, 1))]
-    existing = _existing_shards(stem, options.get("storage_options"))
+    existing = _existing_shards(stem, paths, options.get("storage_options"))
     if in_the_way := sorted(set(existing) - set(paths if options.get("overwrite") else ())):
         advice = "remove it" if in_the_way[0] not in paths else "pass overwrite=True to replace it"
         raise RecordIOError(f"{in_the_way[0]} exists already; {advice}")
@@ -122,22 +132,41 @@ def pack(source: Any, output: str | os.PathLike[str], shards: int, **options: An
         name: _absolute(value) if name in ("root", "labels", "classes") else value
         for name, value in options.items()
     }
-    # A task whose node is lost is run again, and may find its own shard there.
+    # A task whose node is lost is run again, and may find its own shard in the object store.
     options |= {"overwrite": True, "num_parts": shards}
-    task = ray.remote(num_cpus=options["threads"] or 1)(_pack_shard)
+    task = ray.remote(num_cpus=options["threads"] or 1)(_attempt)
     sources = [_absolute(each) for each in (source if isinstance(source, list | tuple) else [source])]
-    running = [task.remote(sources, path, options | {"part_index": at}) for at, path in enumerate(paths)]
+    with sending_secrets():
+        running = [
+            task.remote(_pack_shard, sources, path, stem, options | {"part_index": at})
+            for at, path in enumerate(paths)
+        ]
     try:
-        return ray.get(running)
+        summaries = ray.get(running)
     except BaseException as error:
-        for reference in running:
-            ray.cancel(reference)
-        ray.wait(running, num_returns=len(running), fetch_local=False)
-        if existing or is_url(stem):
+        finished = _stop(running, paths)
+        # Bad input must be mended, which moves the samples of every shard.
+        is_bad_input = isinstance(error, RecordIOError | ValueError)
+        if is_url(stem):
             error.add_note(f"The shards {stem}-* are incomplete: pack them again with overwrite=True.")
-        else:
-            _remove(paths)
+        elif finished and not existing and not is_bad_input:
+            _publish(finished)
+            missing = [at for at, path in enumerate(paths) if path not in finished]
+            error.add_note(
+                f"The finished shards {stem}-* are kept. Those with part_index {missing} are missing."
+            )
+        _remove_attempts(stem)
         raise
+    if not is_url(stem):
+        # Old shards beside new ones would read as a dataset with some samples twice.
+        marks = [Path(path + UNFINISHED) for path in paths]
+        for mark in marks if existing else ():
+            mark.write_text("recordio.ray.pack has not finished replacing these shards.\n")
+        _publish(dict(zip(paths, summaries, strict=True)))
+        for mark in marks:
+            mark.unlink(missing_ok=True)
+        _remove_attempts(stem)
+    return summaries
 
 
 class _SendingBytes:
@@ -153,8 +182,8 @@ class _SendingBytes:
         await self._app(scope, receive, send_bytes)
 
 
-def _blocks(batches: RecordIter, epoch: int, steps: slice) -> Iterator[Any]:
-    for batch in batches.batches(epoch, steps):
+def _blocks(loader: "ray.ObjectRef[RecordIter]", epoch: int, steps: slice) -> Iterator[Any]:
+    for batch in ray.get(loader).batches(epoch, steps):
         if batch.size:
             yield BlockAccessor.batch_to_block(_columns(batch.unpadded()))
 
@@ -175,17 +204,68 @@ def _pack_shard(sources: list[str], path: str, options: dict[str, Any]) -> Summa
     return packing.pack(sources, path, **options)
 
 
-def _existing_shards(stem: str, storage_options: Any) -> list[str]:
-    with contextlib.suppress(FileNotFoundError):
-        return find_files(f"{glob.escape(stem)}-[0-9]*-of-[0-9]*.rec", storage_options)
-    return []
+def _attempt(
+    pack_shard: Callable[..., Summary], sources: list[str], path: str, stem: str, options: dict[str, Any]
+) -> Summary:
+    """On a disk, write under a hidden name of this attempt's own.
+
+    On NFS a lost node's lock outlives it, and a node that is only cut off from Ray goes on writing.
+    """
+    name = path if is_url(path) else f"{_attempts(stem)}{secrets.token_hex(8)}.rec"
+    return pack_shard(sources, name, options)
 
 
-def _remove(paths: list[str]) -> None:
-    """Some shards of a set would read as a whole, smaller dataset."""
-    for name in (name for path in paths for name in Names.of(path)[:3]):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(name)
+def _attempts(stem: str) -> str:
+    folder, name = os.path.split(stem)
+    return os.path.join(folder, f".{name}.attempt-")
+
+
+def _stop(running: list[Any], paths: list[str]) -> dict[str, Summary]:
+    """Cancel the tasks, and give the shards of those that had finished."""
+    for reference in running:
+        ray.cancel(reference)
+    ray.wait(running, num_returns=len(running), fetch_local=False)
+    finished = {}
+    for path, reference in zip(paths, running, strict=True):
+        with contextlib.suppress(ray.exceptions.RayError):
+            finished[path] = ray.get(reference)
+    return finished
+
+
+def _publish(finished: dict[str, Summary]) -> None:
+    """Give each attempt its shard's name. One that cannot have it stays, and holds up no other."""
+    errors = []
+    for path, summary in finished.items():
+        try:
+            with contextlib.closing(Transaction(path)) as transaction:
+                for attempt, name in zip(Names.of(summary.path)[:3], transaction.names, strict=False):
+                    staged = transaction.stage(name).name
+                    shutil.copymode(staged, attempt)
+                    os.replace(attempt, staged)
+                transaction.commit()
+            summary.path = path
+        except (RecordIOError, OSError) as error:
+            error.add_note(f"That shard was packed as {summary.path}. The others are in place.")
+            errors.append(error)
+    if errors:
+        raise errors[0]
+
+
+def _remove_attempts(stem: str) -> None:
+    for name in glob.glob(glob.escape(_attempts(stem)) + "*") if not is_url(stem) else ():
+        with contextlib.suppress(OSError):
+            (shutil.rmtree if os.path.isdir(name) else os.unlink)(name)
+
+
+def _existing_shards(stem: str, planned: list[str], storage_options: Any) -> list[str]:
+    folder, name = os.path.split(stem)
+    try:
+        return list_files(f"{folder}/{glob.escape(name)}-[0-9]*-of-[0-9]*.rec", storage_options).files
+    except FileNotFoundError:
+        return []
+    except PermissionError:  # Writing needs no right to list.
+        found = pool.overlap(partial(open_optional, storage_options=storage_options), planned)
+        return [file.path for file in found if file]
 
 
 def _absolute(path: Any) -> Any:

@@ -2,7 +2,11 @@
 
 import importlib.util
 import os
+import pickle
+import signal
 import socket
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from recordio import Dataset, NoOpCollate, RecordIOError, RecordIter, packing
+from recordio import Dataset, NoOpCollate, Reader, RecordIOError, RecordIter, packing
 from recordio import transforms as T
+from recordio.storage.locks import Lock
+from tests.records.support import names, write
 from tests.service.support import by_value, epoch_of, fill, impostor
+from tests.stores import WebServer
 from tests.support import ROOT, encoded, picture
 from tests.test_docs import python_blocks
 
@@ -47,6 +54,7 @@ def cluster():
             # On a busy machine, Serve would give up on a proxy that is still starting.
             "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
             "RECORDIO_DECODER": "pillow",
+            "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9",
         }
         for name, value in variables.items():
             patch.setenv(name, value)
@@ -144,6 +152,37 @@ def test_rows_are_the_datasets_samples(cluster, folder, name):
         assert all(np.array_equal(one, other) for one, other in zip(theirs, values, strict=True))
 
 
+def test_a_task_does_not_carry_the_index(cluster, tmp_path):
+    import ray
+
+    from recordio.ray import Datasource
+
+    write(tmp_path / "a.rec", [b"1234"] * 50_000)
+    (tmp_path / "a.manifest").unlink()
+    source = Datasource(tmp_path / "a.rec", batch_size=1000)
+    tasks = source.get_read_tasks(10)
+    assert len(pickle.dumps(Reader(tmp_path / "a.rec"))) > 400_000
+    assert max(len(ray.cloudpickle.dumps(task)) for task in tasks) < 10_000
+    assert ray.data.read_datasource(source, override_num_blocks=3).sum("position") == sum(range(50_000))
+
+
+def test_tasks_get_the_keys_and_need_no_right_to_list(cluster, images, tmp_path):
+    from recordio.ray import pack, read
+
+    pytest.importorskip("obstore")
+    with WebServer(tmp_path / "site") as store:
+        store.missing = 403
+        urls = [each.path for each in pack(images, "s3://data/a", 2, storage_options=store.options)]
+        with pytest.raises(RecordIOError, match="exists already"):
+            pack(images, "s3://data/a", 2, storage_options=store.options)
+        for source, more in [
+            (urls, {"storage_options": store.options}),
+            (Dataset(urls, storage_options=store.options), {}),
+        ]:
+            assert sorted(row["position"] for row in read(source, **more).take_all()) == list(range(18))
+        assert all("made-up/" in request.headers["Authorization"] for request in store.requests)
+
+
 @pytest.fixture
 def images(tmp_path):
     for n in range(18):
@@ -156,7 +195,7 @@ def test_shards_survive_the_loss_of_a_node(lose_node, images, tmp_path, monkeypa
     import recordio.ray
 
     stall = stall_on(lose_node.node_id, mark := tmp_path / "stalled")
-    # The node is lost after a task of its own has published a shard, and before it has said so.
+    # The node is lost after a task of its own has packed a shard, and before it has said so.
     monkeypatch.setattr(
         recordio.ray, "_pack_shard", lambda *given: stall(packing.pack(*given[:2], **given[2]))
     )
@@ -183,6 +222,69 @@ def test_packing_replaces_nothing_unasked_and_leaves_no_partial_set(cluster, ima
     with pytest.raises(RecordIOError, match=r"8\.jpg"):
         pack("images", "other/a", 3)
     assert not list((tmp_path / "other").iterdir())
+
+
+def test_a_lock_that_outlives_its_worker_stops_no_retry(cluster, images, tmp_path, monkeypatch):
+    import recordio.ray
+
+    def die_once_in_mid_write(sources, path, options):
+        if options["part_index"] == 1 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            # As an NFS server does for a lost node, another process keeps the lock.
+            hold = (
+                f"import recordio, time; out = recordio.Writer({path!r}); print(flush=True); time.sleep(200)"
+            )
+            holder = subprocess.Popen(
+                [sys.executable, "-c", hold], stdout=subprocess.PIPE, start_new_session=True
+            )
+            (tmp_path / "died").write_text(str(holder.pid))
+            holder.stdout.readline()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return packing.pack(sources, path, **options)
+
+    monkeypatch.setattr(recordio.ray, "_pack_shard", die_once_in_mid_write)
+    try:
+        summaries = recordio.ray.pack(images, tmp_path / "out" / "a", 3)
+    finally:
+        os.kill(int((tmp_path / "died").read_text()), signal.SIGKILL)
+    assert [each.path for each in summaries] == sorted(map(str, (tmp_path / "out").glob("*.rec")))
+    assert len(names(tmp_path / "out")) == 9 and len(Dataset(tmp_path / "out")) == 18
+
+
+def test_finished_shards_outlast_a_failure_of_the_cluster(cluster, images, tmp_path, monkeypatch):
+    import recordio.ray
+
+    def fail_last(sources, path, options):
+        if options["part_index"] == 2:
+            raise OSError("the mount is gone")
+        return packing.pack(sources, path, **options)
+
+    recordio.ray.pack(images, tmp_path / "old" / "a", 3, shuffle=True)
+    old = epoch_of(tmp_path / "old")
+    with monkeypatch.context() as patch:
+        patch.setattr(recordio.ray, "_pack_shard", fail_last)
+        for folder in ("old", "new"):
+            with pytest.raises(OSError, match="mount is gone"):
+                recordio.ray.pack(images, tmp_path / folder / "a", 3, overwrite=True)
+    assert epoch_of(tmp_path / "old") == old and len(names(tmp_path / "old")) == 9
+    with pytest.raises(RecordIOError, match="missing"):
+        Dataset(tmp_path / "new")
+    packing.pack(images, tmp_path / "new" / "a-00002-of-00003.rec", num_parts=3, part_index=2)
+    assert len(Dataset(tmp_path / "new")) == 18
+
+
+def test_a_set_that_is_half_replaced_is_refused(cluster, images, tmp_path):
+    from recordio.ray import pack
+
+    first = pack(images, tmp_path / "out" / "a", 2)[0].path
+    lock = Lock(first + ".lock", first)
+    with pytest.raises(RecordIOError, match="another writer"):
+        pack(images, tmp_path / "out" / "a", 2, shuffle=True, overwrite=True)
+    lock.release()
+    with pytest.raises(RecordIOError, match="not finished"):
+        Dataset(tmp_path / "out")
+    pack(images, tmp_path / "out" / "a", 2, shuffle=True, overwrite=True)
+    assert len(Dataset(tmp_path / "out")) == 18 and len(names(tmp_path / "out")) == 6
 
 
 @pytest.fixture
