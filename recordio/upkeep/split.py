@@ -17,7 +17,8 @@ from recordio.records.listing import UNFINISHED, UNFINISHED_REASON
 from recordio.records.names import Names, refuse_overlap
 from recordio.records.writer import RecordWriter
 from recordio.samples.dataset import Dataset
-from recordio.storage.files import PathLike, descriptor_budget, is_url
+from recordio.storage.files import PathLike, is_url
+from recordio.storage.system import descriptor_limit
 from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
 from recordio.upkeep.reading import Positions, Progress, are_classes, are_distinct, first_labels
 
@@ -129,7 +130,7 @@ def _write(
     replaced = {output for output in outputs if overwrite or os.path.lexists(output)}
     summaries = []
     # Half of the descriptors that are ours stay free, for what is read and for the caller's own.
-    together = max(1, min(_MOST_PUBLISHED_TOGETHER, descriptor_budget() // 2 // _DESCRIPTORS_A_WRITER))
+    together = max(1, min(_MOST_PUBLISHED_TOGETHER, descriptor_limit() // 4 // _DESCRIPTORS_A_WRITER))
     for start in range(0, len(outputs), together):
         with ExitStack() as writers:
             for output, part in list(zip(outputs, parts, strict=True))[start : start + together]:
