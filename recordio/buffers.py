@@ -53,7 +53,7 @@ def _ordinary(size: int) -> np.ndarray:
 class BufferPool:
     """Spares the page faults of fresh memory. `allocate` makes uint8 arrays, pinned ones for instance."""
 
-    def __init__(self, keep: int = 0, allocate: Allocator = _ordinary) -> None:
+    def __init__(self, allocate: Allocator = _ordinary) -> None:
         self.allocate = allocate
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike = np.uint8) -> np.ndarray:

@@ -120,7 +120,7 @@ class Table:
         self.rows += 1
         separator = self.separator = self.separator or _separator(line)
         if separator == " ":
-            return [cell.strip('"') or cell for cell in line.split()] or [line]
+            return [cell[1:-1] if cell[0] == cell[-1] == '"' else cell for cell in line.split()] or [line]
         if '"' not in line:
             cells = whole_line.split(separator)
         else:

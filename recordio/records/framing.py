@@ -80,7 +80,7 @@ def check_size(size: int) -> int:
 
 def aligned_magics(payload: Bytes) -> list[int]:
     """The offsets at which a payload must be cut."""
-    if len(payload) < 2048 and bytes(payload).find(MAGIC_BYTES) < 0:  # Sooner than `in`.
+    if len(payload) < 2048 and bytes(payload).find(MAGIC_BYTES) < 0:  # `find` is faster than `in`.
         return []
     words, cuts = np.frombuffer(payload, WORD, len(payload) // 4), []
     for start in range(0, len(words), _SEARCH_WORDS):
@@ -183,7 +183,7 @@ def checksums(data: Bytes, bounds: np.ndarray) -> np.ndarray:
 def all_match(words: np.ndarray, bounds: np.ndarray, crcs: np.ndarray) -> bool:
     """Whether every record `words[bounds[i]:bounds[i + 1]]` has its checksum, in one pass of the CRC.
 
-    The word after each record is for the while replaced by the one that resets a matching CRC.
+    The word after each record is swapped, during the pass, for one that resets a matching CRC to 0.
     So `words` must be writable and hold a word after the last record. The magics are not checked.
     """
     slots = bounds[1:]

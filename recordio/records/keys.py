@@ -31,6 +31,12 @@ class Keys(Sequence[Any]):
     @abstractmethod
     def between(self, start: int, stop: int) -> list[Any]: ...
 
+    def take(self, positions: np.ndarray) -> np.ndarray | list[Key]:
+        """The keys at `positions`, as an int64 array where they are held so."""
+        if is_run(positions, first := int(positions[0]) if len(positions) else 0):
+            return self.between(first, first + len(positions))
+        return [self[at] for at in positions.tolist()]
+
     def __getitem__(self, at: Any) -> Any:
         chosen = range(len(self))[at]
         if isinstance(chosen, int):
@@ -85,6 +91,9 @@ class RangeKeys(Keys):
     def between(self, start: int, stop: int) -> list[int]:
         return list(range(self.first + start, self.first + stop))
 
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        return self.first + positions
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.arange(self.first, self.first + self._count, dtype=dtype or np.int64)
 
@@ -116,6 +125,9 @@ class IntKeys(Keys):
 
     def between(self, start: int, stop: int) -> list[int]:
         return self.values[start:stop].tolist()
+
+    def take(self, positions: np.ndarray) -> np.ndarray:
+        return self.values[positions]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype)

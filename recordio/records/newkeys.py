@@ -19,9 +19,11 @@ class NewKeys:
         if existing and self.type is int:
             is_range = isinstance(existing, RangeKeys)
             self.next = (existing[-1] if is_range else int(np.asarray(existing).max())) + 1
-        self._run_start = self.next  # Every key from here to `next` is taken,
-        self._listed = array("q")  # and so are these,
-        self._set: set[Key] | None = None  # or else these.
+        # The keys given out are those from `_run_start` up to `next`, and the earlier ones:
+        # in `_listed` while nothing had to be looked up, and in `_set` from then on.
+        self._run_start = self.next
+        self._listed = array("q")
+        self._set: set[Key] | None = None
         self._unchecked = False
 
     def take(self, key: Any) -> Key:

@@ -9,7 +9,6 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.idx import REBUILD
-from recordio.records.keys import IntKeys, Keys, RangeKeys
 from recordio.records.manifest import IndexWriter
 from recordio.records.names import Names
 from recordio.records.reader import Reader
@@ -49,14 +48,8 @@ def copy_index(reader: Reader, index: IndexWriter) -> None:
     if crcs is None:
         sizes, crcs = _sum_listed(reader)
     for start in range(0, len(reader), _STEP):
-        part = slice(start, start + _STEP)
-        index.add(_some(keys, part), offsets[part], sizes[part], crcs[part])
-
-
-def _some(keys: Keys, part: slice) -> Any:
-    if isinstance(keys, RangeKeys):
-        return keys.first + np.arange(*part.indices(len(keys)))
-    return keys.values[part] if isinstance(keys, IntKeys) else keys[part]
+        part = np.arange(start, min(start + _STEP, len(reader)))
+        index.add(keys.take(part), offsets[part], sizes[part], crcs[part])
 
 
 def _sum_listed(reader: Reader) -> tuple[np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ def read_payload(file: File, table: Table, position: int) -> bytes:
     try:
         return read_checked(file, offset, size, read)
     except CorruptRecordError as error:
-        table.doubt()
+        table.forget_idx()
         reason = f"{error.reason}. {_UNCHECKED_ADVICE if crc is None else _CHECKED_ADVICE}"
         raise CorruptRecordError(reason, file.path, table.key(position), offset) from None
 

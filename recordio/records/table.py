@@ -51,11 +51,11 @@ class Table:
 
     def __init__(self, keys: Keys, columns: Columns, *, gaps: bool = False, idx: File | None = None) -> None:
         self.keys, self.columns = keys, columns
-        self.gaps = gaps  # Whether sizes were seen to take in records that the index leaves out.
+        self.gaps = gaps  # Whether the index was seen to skip records, so that sizes are only upper bounds.
         self._idx = idx
 
-    def doubt(self) -> None:
-        """A record is not where it is listed. An `.idx` has no checksum, so a cache may hold a bad copy."""
+    def forget_idx(self) -> None:
+        """For when a record is not where it is listed, as a bad copy of the `.idx` may be in a cache."""
         if self._idx:
             self._idx.forget(0, self._idx.size)
 
@@ -110,9 +110,10 @@ def from_manifest(rec: File, idx: File | None, manifest: Manifest) -> Table:
 
     if rec.size != manifest.rec_size:
         raise mismatch(rec, f"it has {rec.size:,} bytes, not {manifest.rec_size:,}")
-    # One damaged record is for the read to report. If all of a spread fail, this is another file.
+    # One damaged record is reported when it is read. If all that are sampled fail, this is another file.
     rows = (
-        manifest.rows(at // PAGE_ROWS, at // PAGE_ROWS + 1)[at % PAGE_ROWS] for at in _spread(manifest.count)
+        manifest.rows(at // PAGE_ROWS, at // PAGE_ROWS + 1)[at % PAGE_ROWS]
+        for at in _evenly_spaced(manifest.count)
     )
     if manifest.count > 2 and not any(
         _is_intact(rec, *row[["offset", "size", "crc"]].item()) for row in rows
@@ -188,7 +189,7 @@ def from_idx(rec: File, idx: File) -> Table:
         return CorruptRecordError(f"{why}. {REBUILD}", idx.path, keys[at], int(offsets[at]))
 
     last, final = int(offsets.argmax()), len(offsets) - 1
-    probes = sorted({*_spread(len(offsets)), last})
+    probes = sorted({*_evenly_spaced(len(offsets)), last})
     slacks = dict(zip(probes, rec.map(slack, probes), strict=True))
     if idx.read(idx.size - 1, 1).isdigit() and (
         0 < offsets[final] < offsets[last] and (slacks[final] < 0 or offsets[final] in offsets[:final])
@@ -244,5 +245,5 @@ def _distances(offsets: np.ndarray, end: int) -> np.ndarray:
     return sizes
 
 
-def _spread(count: int) -> list[int]:
+def _evenly_spaced(count: int) -> list[int]:
     return sorted({step * (count - 1) // (_PROBES - 1) for step in range(_PROBES)}) if count else []

@@ -8,6 +8,7 @@ from typing import BinaryIO
 from recordio.errors import RecordIOError
 from recordio.records.journal import STAGED, Committed, Journal, committed, open_staged
 from recordio.records.names import Names, is_json
+from recordio.storage import system
 from recordio.storage.files import PathLike, open_file, open_optional
 from recordio.storage.locks import Lock
 from recordio.storage.writing import WholeWrites
@@ -139,14 +140,7 @@ class Transaction:
         self._sync_folder()
 
     def _sync_folder(self) -> None:
-        folder = os.open(os.path.dirname(self.names.rec), os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some network file systems cannot.
-                raise
-        finally:
-            os.close(folder)
+        system.sync_folder(os.path.dirname(self.names.rec))
 
 
 def _remove(*paths: str) -> bool:

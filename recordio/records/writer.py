@@ -21,6 +21,7 @@ from recordio.records.newkeys import NewKeys
 from recordio.records.reader import Reader
 from recordio.records.reindex import copy_index
 from recordio.records.transaction import Transaction
+from recordio.storage import system
 from recordio.storage.files import Options, PathLike, is_url
 
 _BUFFER_BYTES = 1 << 19
@@ -226,9 +227,8 @@ class RecordWriter:
         self._index.add(keys, bounds[:-1] + self._size, np.diff(bounds), crcs)
         self._count += len(keys)
         self._size += int(bounds[-1])
-        if self._size - self._written_back > _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-            # Linux starts to write these pages out, so the disk works while we do and the last sync is short.
-            os.posix_fadvise(self._rec.fileno(), self._written_back, 0, os.POSIX_FADV_DONTNEED)
+        if self._size - self._written_back > _WRITEBACK_BYTES:
+            system.write_back(self._rec.fileno(), self._written_back)
             self._written_back = self._size
 
 

@@ -25,7 +25,7 @@ from recordio.samples.labelled import Headers
 from recordio.storage.files import File, PathLike
 from recordio.upkeep.claims import Claims, Listed
 from recordio.upkeep.copying import summarise_labels
-from recordio.upkeep.reading import Progress, keys_at, steps
+from recordio.upkeep.reading import Progress, steps
 
 # With smaller records, reading them all for their labels costs no more than reading their headers.
 _WORTH_A_LABEL_SUMMARY = 1 << 14
@@ -188,7 +188,7 @@ def _add(writer: IndexWriter, records: _Scanned, listed: Listed) -> np.ndarray:
     for part in steps(range(len(listed.offsets))):
         at = records.places(listed.offsets[part])
         offsets = records.bounds[at]
-        writer.add(keys_at(listed.keys, part), offsets, records.bounds[at + 1] - offsets, records.crcs[at])
+        writer.add(listed.keys.take(part), offsets, records.bounds[at + 1] - offsets, records.crcs[at])
         covered[at] = True
     return covered
 

@@ -56,7 +56,7 @@ class Salvage:
 
 
 def salvage(claims: Claims, progress: Progress | None = None) -> Salvage:
-    """Judge by the manifest, else by the `.idx`. One that is another file's is set aside."""
+    """Check the records against the manifest, else the `.idx`. One that is another file's is ignored."""
     for listing in (claims.by_manifest, claims.by_idx):
         if (listed := listing()) is None:
             continue
@@ -114,31 +114,31 @@ def intact_records(
     progress: Progress | None = None,
 ) -> Salvage:
     end = file.size if end is None else end
-    judge, found = _Judge(file, listed, end), Salvage(listed)
+    checker, found = _RecordChecker(file, listed, end), Salvage(listed)
     offset, hole = start, None
     while offset < end:
-        for stored in judge.framed_from(offset):
-            if (row := judge.row(offset, stored, found)) is None:
+        for stored in checker.framed_from(offset):
+            if (row := checker.row(offset, stored, found)) is None:
                 break
             if hole is not None:
                 found.holes.append((hole, offset))
                 hole = None
             found.offsets.append(offset)
             found.sizes.append(len(stored))
-            found.crcs.append(judge.crc)
+            found.crcs.append(checker.crc)
             found.rows.append(row)
             offset += len(stored)
             if progress and len(found.rows) % _REPORT_EVERY == 0:
                 progress(offset, end)
         if offset < end:
             hole = offset if hole is None else hole
-            offset = judge.next_candidate(offset)
+            offset = checker.next_candidate(offset)
     if hole is not None:
         found.holes.append((hole, end))
     return found
 
 
-class _Judge:
+class _RecordChecker:
     def __init__(self, file: File, listed: Listed | None, end: int) -> None:
         self._file, self._listed, self._end = file, listed, end
         offsets = np.empty(0, np.int64) if listed is None else listed.offsets

@@ -9,6 +9,7 @@ import pytest
 from recordio.errors import RecordIOError
 from recordio.records.reader import Reader
 from recordio.records.writer import RecordWriter
+from recordio.storage.locks import Lock
 from recordio.upkeep.index import index
 from recordio.upkeep.verify import verify
 from tests.records.support import fork, names, payloads, succeeds, write
@@ -50,6 +51,15 @@ def test_a_snapshot_of_hard_links_never_cuts_its_source(tmp_path):
     with pytest.raises(RecordIOError, match="is a link"):
         index(tmp_path / "snapshot" / "a.rec")
     assert list(Reader(source)) == [*OLD, b"added"]
+
+
+def test_a_writer_that_lost_its_lock_publishes_and_removes_nothing(tmp_path, monkeypatch):
+    path = write(tmp_path / "a.rec", OLD)
+    out = RecordWriter(path, overwrite=True)
+    monkeypatch.setattr(Lock, "is_held", lambda lock: False)
+    with pytest.raises(RecordIOError, match="another writer took the lock"):
+        out.close()
+    assert list(Reader(path)) == OLD and "a.rec.new" in names(tmp_path)
 
 
 @pytest.mark.parametrize("stale", [False, True])

@@ -6,6 +6,7 @@ import recordio
 from recordio.records.listing import find_files, list_files
 from recordio.upkeep.verify import verify
 from tests.records.support import write
+from tests.stores import BUCKET, seaweed
 
 
 @pytest.fixture(autouse=True)
@@ -73,6 +74,23 @@ def test_loaders_refuse_and_verify_reports_and_goes_on(tmp_path):
         "./t-00001-of-00003.rec",
     ]
     assert report.records == 2
+
+
+def test_a_store_is_held_to_the_same_rules(tmp_path):
+    with seaweed(tmp_path) as options:
+        stem = f"{BUCKET}/d[1]/t-0000"
+        files = [write(f"{stem}{at}-of-00003.rec", [b"x"], storage_options=options) for at in (0, 2)]
+        for source in ("d[1]", "d[1]/*.rec", "**/t-*"):
+            with pytest.raises(recordio.RecordIOError, match=r"t-00001-of-00003\.rec: this shard"):
+                find_files(f"{BUCKET}/{source}", options)
+        assert [fault.path for fault in verify(stem + "*", storage_options=options).faults] == [
+            f"{stem}1-of-00003.rec"
+        ]
+        assert find_files(stem + "[02]*.rec", options) == files
+        write(files[0] + ".unfinished", [], storage_options=options)
+        for source in (f"{BUCKET}/d[1]/", stem + "[02]*.rec"):
+            with pytest.raises(recordio.RecordIOError, match="run it again"):
+                find_files(source, options)
 
 
 def test_a_name_with_brackets_means_itself():

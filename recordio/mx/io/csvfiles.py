@@ -48,9 +48,10 @@ def _cleaned(table: Table, block: str, width: int) -> Iterator[str]:
     for cells in table.rows_in(block):
         while len(cells) > width and not cells[0]:
             del cells[0]
-        if len(cells) != width:
-            raise ValueError(f"the shape needs {width} values in a row, not {len(cells)}")
-        yield plain_numbers("\t".join(cells))
+        row = "\t".join(cells).rstrip("\t;|, ")
+        if (count := row.count("\t") + 1) != width:
+            raise ValueError(f"the shape needs {width} values in a row, not {count}")
+        yield plain_numbers(row)
 
 
 def _is_title(line: str) -> bool:
