@@ -11,7 +11,7 @@ import tempfile
 from typing import BinaryIO
 
 from recordio.errors import RecordIOError
-from recordio.records.journal import STAGED, Committed, Journal
+from recordio.records.journal import STAGED, Committed, Journal, committed
 from recordio.records.names import Names
 from recordio.storage import pool, system
 from recordio.storage.files import File, Options, ends_checksum, is_web, open_optional
@@ -27,6 +27,9 @@ def open_uploaded(names: Names, options: Options) -> Committed:
 
     rec, idx, manifest, journal = pool.overlap(open_one, names[:4])
     assert isinstance(rec, RemoteFile)
+    if journal and Journal.parse(journal).replaces is None:  # Copied from a disk during a write there.
+        plain = Committed(rec, idx, manifest)
+        return committed(names, journal, plain, lambda name: open_one(name + STAGED)) or plain
     if _is_in_effect(journal, rec):
         idx, manifest = open_one(names.idx + STAGED) or idx, open_one(names.manifest + STAGED) or manifest
     return Committed(rec, idx, manifest)
@@ -34,7 +37,7 @@ def open_uploaded(names: Names, options: Options) -> Committed:
 
 def _is_in_effect(file: File | None, rec: RemoteFile) -> bool:
     journal = Journal.parse(file) if file else None
-    return journal is not None and journal.replaces != _tag(rec) and journal.describes(rec)
+    return journal is not None and journal.replaces not in (None, _tag(rec)) and journal.describes(rec)
 
 
 def _tag(rec: RemoteFile) -> str | None:

@@ -105,6 +105,26 @@ def test_an_overwrite_cut_short_at_any_upload_is_old_or_new(options, monkeypatch
     assert objects("cut", options) == ["a.idx", "a.manifest", "a.rec"]
 
 
+def test_a_folder_synced_during_an_append_reads_as_on_disk(options, tmp_path):
+    from recordio.storage.stores import Object
+
+    def sync():
+        for path in tmp_path.iterdir():
+            Object(f"{BUCKET}/synced/{path.name}", options).put(path.read_bytes())
+
+    old, more, url = payloads(5), [os.urandom(1 << 21) for _ in range(3)], f"{BUCKET}/synced/a.rec"
+    write(tmp_path / "a.rec", old)
+    with RecordWriter(tmp_path / "a.rec", append=True) as out:
+        for record in more:
+            out.write(record)
+        sync()
+        assert list(Reader(url, storage_options=options)) == old
+    sync()  # The journal stays behind in the store.
+    assert list(Reader(url, storage_options=options)) == old + more
+    write(url, [b"new"], overwrite=True, storage_options=options)
+    assert list(Reader(url, storage_options=options)) == [b"new"]
+
+
 @pytest.mark.parametrize("prefix", ["AWS", "S3"])
 def test_the_environment_can_name_the_store(options, monkeypatch, prefix):
     url = write(f"{BUCKET}/{prefix}/a.rec", [b"x"], storage_options=options)
