@@ -13,7 +13,7 @@ from recordio.limits import MAX_PIXELS
 from recordio.packing.screening import looks_whole, screen, stored_size, whole_jpeg
 
 # Bytes for each pixel, at the peak: to decode a baseline JPEG, or anything else; and to hold and encode.
-_BASELINE_JPEG_BYTES, _DECODING_BYTES, _ENCODING_BYTES = 6, 12, 4
+_BASELINE_JPEG_BYTES, _DECODING_BYTES, _ENCODING_BYTES = 8, 12, 4
 
 Outcome = bytes | ImageError
 

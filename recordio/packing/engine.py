@@ -100,7 +100,7 @@ class Engine:
     def _converted(
         self, items: Iterable[Item], total: int, pool: Pool, memory: int
     ) -> Iterator[list[_Image]]:
-        for_archives, for_files, for_pixels = memory // 32, memory // 8, memory * 3 // 4
+        for_archives, for_files, for_pixels = memory // 32, memory // 8, memory * 4 // 5
 
         def per_batch(budget: int) -> int:
             """Small enough that every thread has a batch, with a few more waiting."""
@@ -117,9 +117,9 @@ class Engine:
         sized = map_within(pool, partial(_stat, per_batch(for_files)), listed, for_archives)
         read_batch = partial(_read, self.conversion, per_batch(for_pixels))
         read = map_within(pool, read_batch, chain.from_iterable(sized), for_files)
-        convert = partial(_convert, self.conversion, total)
-        ready = _marking_size_changes(chain.from_iterable(read), per_batch(for_pixels))
-        return map_within(pool, convert, ready, for_pixels)
+        converter = _Converter(self.conversion, total, 2 * per_batch(for_pixels))
+        ready = ((batch, batch[1]) for batch in chain.from_iterable(read))
+        return map_within(pool, converter.convert, ready, for_pixels)
 
     def conclude(self, summary: Summary) -> None:
         """Raise if anything was left out unasked, or if nothing is left."""
@@ -186,23 +186,24 @@ def _read_file(path: str | bytes, size: int) -> bytes:
     return data
 
 
-def _marking_size_changes(
-    ready: Iterable[_Batch], small: int
-) -> Iterator[tuple[tuple[list[_Image], bool], int]]:
-    """Each batch with whether it takes much more memory than the one before it, or much less."""
-    before = 2 * small
-    for images, size in ready:
-        now = max(size, 2 * small)
-        yield (images, 2 * max(before, now) > 3 * min(before, now)), size
-        before = now
+class _Converter:
+    """The kernels keep their scratch for the next image, unseen by the budget. That suits only like sizes."""
 
+    def __init__(self, conversion: Conversion, total: int, ordinary_bytes: int) -> None:
+        self._conversion, self._total = conversion, total
+        self._ordinary_bytes = self._latest_bytes = ordinary_bytes
 
-def _convert(conversion: Conversion, total: int, batch: tuple[list[_Image], bool]) -> list[_Image]:
-    images, size_changed = batch
-    if size_changed:  # The kernels keep their scratch for the next image, and the budget does not count it.
-        kernels.release_memory()
-    waiting = [image for image in images if image.memory]
-    files = [image.content for image in waiting if isinstance(image.content, bytes)]
-    for image, outcome in zip(waiting, conversion(files, total), strict=True):
-        image.content = outcome if isinstance(outcome, bytes) else ImageError(str(outcome))
-    return images
+    def convert(self, batch: _Batch) -> list[_Image]:
+        images, size = batch[0], max(batch[1], self._ordinary_bytes)
+        waiting = [image for image in images if image.memory]
+        files = [image.content for image in waiting if isinstance(image.content, bytes)]
+        self._release_scratch_unless_like(size)
+        self._latest_bytes = size
+        for image, outcome in zip(waiting, self._conversion(files, self._total), strict=True):
+            image.content = outcome if isinstance(outcome, bytes) else ImageError(str(outcome))
+        self._release_scratch_unless_like(size)  # Other batches have begun meanwhile.
+        return images
+
+    def _release_scratch_unless_like(self, size: int) -> None:
+        if not 0.8 < size / self._latest_bytes < 1.25:
+            kernels.release_memory()
