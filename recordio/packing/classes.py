@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from recordio.errors import RecordIOError
-from recordio.packing.lists import text_lines
 from recordio.records.reader import Reader
 from recordio.storage.files import is_url
+from recordio.tables import Table
 
 Classes = str | os.PathLike[str] | Sequence[str]
 
@@ -70,16 +70,18 @@ def disagreement(ours: Sequence[str], output: str, theirs: Sequence[str], other:
 def _listed_names(path: str | os.PathLike[str]) -> list[str]:
     """A heading or a comment that was taken for a class would shift every label."""
     names: list[str] = []
-    for number, text in text_lines(path):
-        line = text.strip()
-        if not names and _HEADING.fullmatch(line):
-            raise RecordIOError(
-                f"{path}, line {number}: {line!r} may be a heading. Remove it, or quote it if it is a class."
-            )
-        if len(line) > 2 and line[0] == line[-1] == '"':
-            names.append(line[1:-1].replace('""', '"'))
-        elif line and not line.startswith("# "):
-            names.append(line)
+    with Table(path) as table:
+        for text in table.lines():
+            line = text.strip()
+            if not names and _HEADING.fullmatch(line):
+                raise RecordIOError(
+                    f"{path}, line {table.number}: {line!r} may be a heading. "
+                    "Remove it, or quote it if it is a class."
+                )
+            if len(line) > 2 and line[0] == line[-1] == '"':
+                names.append(line[1:-1].replace('""', '"'))
+            elif line and not line.startswith("# "):
+                names.append(line)
     return names
 
 

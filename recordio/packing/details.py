@@ -17,7 +17,7 @@ _RAW = "surrogateescape"  # A key need not be UTF-8.
 
 
 class Detail(NamedTuple):
-    """Kept only for records where a list's row would not give the same."""
+    """A record's key, ids and extra. Stored only if packing its row of the list would give others."""
 
     key: int | str
     id: int

@@ -187,7 +187,10 @@ def _read_file(path: str | bytes, size: int) -> bytes:
 
 
 class _Converter:
-    """The kernels keep their scratch for the next image, unseen by the budget. That suits only like sizes."""
+    """Converts batches, and frees the kernels' scratch memory when their sizes change.
+
+    The kernels keep it for the next image, where the budget does not count it.
+    """
 
     def __init__(self, conversion: Conversion, total: int, ordinary_bytes: int) -> None:
         self._conversion, self._total = conversion, total

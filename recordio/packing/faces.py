@@ -12,7 +12,7 @@ from recordio.storage.files import is_url
 
 def face_keys(labels: np.ndarray) -> np.ndarray | range:
     """The key of each image: from 1, with each person's together."""
-    if _grouped(labels):
+    if _is_sorted(labels):
         return range(1, len(labels) + 1)
     keys = np.empty(len(labels), np.int64)
     keys[np.argsort(labels, kind="stable")] = np.arange(1, len(labels) + 1)
@@ -21,11 +21,11 @@ def face_keys(labels: np.ndarray) -> np.ndarray | range:
 
 def write_identities(writer: RecordWriter, labels: np.ndarray) -> list[str]:
     """Follow the images, which have `face_keys`, with key 0 and each person's range. Returns notes."""
-    ordered = labels if _grouped(labels) else np.sort(labels)
+    ordered = labels if _is_sorted(labels) else np.sort(labels)
     first = len(labels) + 1
     bounds = _rounded_down(np.concatenate([[1], np.flatnonzero(ordered[1:] != ordered[:-1]) + 2, [first]]))
     people = len(bounds) - 1
-    write = partial(RecordWriter.write, writer)  # These are no samples, so not of the file's kind.
+    write = partial(RecordWriter.write, writer)  # `Writer.write` refuses raw bytes among images.
     write(pack_header(_rounded_down([first, first + people]), 0), 0)
     for person in range(people):
         write(pack_header(bounds[person : person + 2], first + person), first + person)
@@ -50,11 +50,11 @@ def write_property(output: str, labels: np.ndarray, size: tuple[int, int]) -> li
     return []
 
 
-def _grouped(labels: np.ndarray) -> bool:
+def _is_sorted(labels: np.ndarray) -> bool:
     return bool((labels[1:] >= labels[:-1]).all())
 
 
 def _rounded_down(keys: np.ndarray | list[int]) -> np.ndarray:
-    """Rounded up, the end of the images would take in a record that has none."""
+    """Keys as float32. Were one rounded up, a range of images could include an identity record."""
     rounded = np.asarray(keys).astype(np.float32)
     return np.where(rounded > np.asarray(keys), np.nextafter(rounded, np.float32(0)), rounded)

@@ -35,7 +35,7 @@ class Job:
     writer: Writer
     engine: Engine
     summary: Summary
-    shuffle: int | None = None  # A seed.
+    shuffle: int | None = None  # The seed, if the rows are to be shuffled.
     names: bool = False
     num_parts: int = 1
     part_index: int = 0
@@ -48,7 +48,7 @@ class Job:
         names = self._number_classes(root, list(found.images), numbering, new_classes)
         labels = {name: label for label, name in enumerate(names or [LOOSE_CLASS])}
         rows = [(path, labels[name]) for name, paths in found.images.items() for path in paths]
-        mine, count = self._share(enumerate(rows, self._first_key()), len(rows))
+        mine, count = self._own_part(enumerate(rows, self._first_key()), len(rows))
         items = (
             Item(path, os.path.join(root, path), key, pack_header(label, key), self._trailer(path))
             for key, (path, label) in mine
@@ -57,9 +57,9 @@ class Job:
 
     def pack_list(self, path: str, root: str, renumber: bool = False, max_labels: int | None = None) -> None:
         details = read_details(path)
-        # Extras are found by a row's index, so they need each to be its own even if it is then replaced.
+        # Extras are found by a row's index, so indexes must be unique even if they are then renumbered.
         has_extras = any(detail.trailer for detail in details.records.values())
-        total, widest = survey(path, self.summary.notes, unique=has_extras or not renumber)
+        total, widest = _check_list(path, self.summary.notes, unique=has_extras or not renumber)
         if not total:
             raise RecordIOError(f"{path} has no rows, so there is nothing to pack.")
         if max_labels is not None and widest > max_labels:
@@ -76,7 +76,7 @@ class Job:
         rows: Iterable[Row] = read_list(path)
         if renumber:
             rows = details.renumbered(rows, self._first_key())
-        rows, count = self._share(rows, total)
+        rows, count = self._own_part(rows, total)
         if details.faces and not len(self.writer):
             rows = sorted(rows, key=lambda row: row.labels[0])
             self._write_faces(self._list_items(path, root, rows, details, max_labels), count)
@@ -85,12 +85,14 @@ class Job:
 
     def pack_arrays(self, paths: Sequence[str], labels: str | None) -> None:
         rows = arrays.array_samples(paths, labels, self._scratch_folder())
-        samples, count = self._share(rows, sum(map(arrays.count_rows, paths)))
+        samples, count = self._own_part(rows, sum(map(arrays.count_rows, paths)))
         self._write_samples(enumerate(samples), lambda row: row[1], lambda row: f"row {row[0]}", count)
 
     def pack_tars(self, paths: Sequence[str]) -> None:
         left_out = LeftOut()
-        groups = webdataset.groups(list(self._share(paths, len(paths))[0]), left_out, self._scratch_folder())
+        groups = webdataset.groups(
+            list(self._own_part(paths, len(paths))[0]), left_out, self._scratch_folder()
+        )
         first = list(islice(groups, 1))
         if first and first[0].is_labelled_image():
             self._write_images(self._tar_items(chain(first, groups)), None)
@@ -203,7 +205,7 @@ class Job:
                 self.engine.progress(done, total)
         self.engine.conclude(self.summary)
 
-    def _share(self, rows: Iterable[Value], total: int) -> tuple[Iterable[Value], int]:
+    def _own_part(self, rows: Iterable[Value], total: int) -> tuple[Iterable[Value], int]:
         """This part's rows, and their count. All parts shuffle alike, so together they hold each once."""
         if self.shuffle is not None:
             rows = list(rows)
@@ -222,7 +224,7 @@ class Job:
         return None if is_url(self.writer.path) else os.path.dirname(os.path.abspath(self.writer.path))
 
 
-def survey(path: str, notes: list[str], unique: bool) -> tuple[int, int]:
+def _check_list(path: str, notes: list[str], unique: bool) -> tuple[int, int]:
     """A list's count of rows and its widest label. Any fault in it shows now, not hours into the pack."""
     ids, widest, odd = array("Q"), 0, array("Q")
     for row in read_list(path):

@@ -86,7 +86,7 @@ def pack(
         raise ValueError("Choose one of --classes and --new-classes.")
     refuse_overlap(output, [*sources, *filter(None, [labels])])
     if isinstance(classes, str | os.PathLike) and not os.fspath(classes).lower().endswith(".rec"):
-        refuse_overlap(output, [classes])  # A dataset may well keep its own numbering.
+        refuse_overlap(output, [classes])  # But `--classes OUT.rec --overwrite` is allowed.
     numbering = None if classes is None else given_classes(classes, storage_options)
 
     with Writer(output, append=append, overwrite=overwrite, storage_options=storage_options) as writer:

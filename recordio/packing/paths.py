@@ -13,7 +13,7 @@ class Locator:
     def __init__(self, root: str, notes: list[str]) -> None:
         self._root = os.path.join(root, "")
         self._notes = notes
-        self._elsewhere = ""
+        self._foreign_root = ""
 
     def __call__(self, name: str) -> str:
         if name.isascii():
@@ -28,18 +28,18 @@ class Locator:
         if os.path.exists(as_written := os.path.join(self._root, name)):
             return as_written
         name = name.replace("\\", "/")
-        if _ABSOLUTE.match(name) and not self._elsewhere:
-            self._find_elsewhere(name)
-        # One folder for the whole list: by itself, a missing file could match another of the same name.
-        if self._elsewhere and name.lower().startswith(self._elsewhere.lower()):
-            name = name[len(self._elsewhere) :]
+        if _ABSOLUTE.match(name) and not self._foreign_root:
+            self._find_foreign_root(name)
+        # The whole list has one foreign root. Searched for alone, a missing file could match a namesake.
+        if self._foreign_root and name.lower().startswith(self._foreign_root.lower()):
+            name = name[len(self._foreign_root) :]
         return os.path.join(self._root, name)
 
-    def _find_elsewhere(self, name: str) -> None:
+    def _find_foreign_root(self, name: str) -> None:
         if os.path.isdir(os.path.dirname(name) + "/") and os.path.dirname(name) != "/":
             return
         for slash in re.finditer("/+", name):
             if os.path.isfile(self._root + name[slash.end() :]):
-                self._elsewhere = name[: slash.end()]
-                self._notes.append(f"Paths under {self._elsewhere} were read from {self._root}.")
+                self._foreign_root = name[: slash.end()]
+                self._notes.append(f"Paths under {self._foreign_root} were read from {self._root}.")
                 return

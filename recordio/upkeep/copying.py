@@ -84,7 +84,7 @@ class Copier:
 
 
 def inherited(meta: dict[Any, Any]) -> dict[Any, Any]:
-    """What of a manifest's metadata stays true of some of its records."""
+    """The metadata of a manifest that also holds for any subset of its records."""
     return {name: value for name, value in meta.items() if name != "labels"}
 
 

@@ -10,7 +10,7 @@ from recordio.samples.dataset import Dataset
 
 class Decoding:
     def __init__(self, shards: Shards) -> None:
-        # In pixels, any box is possible.
+        # Boxes in pixels have no range to be checked against, so neither unit is called damage.
         dataset = Dataset(shards, box_units="pixels")
         self._layout = dataset.layout
         self._is_sample = np.zeros(len(shards), bool)
@@ -21,13 +21,8 @@ class Decoding:
     def __call__(self, run: np.ndarray, block: Block) -> dict[int, str]:
         """Why each row that cannot be loaded cannot."""
         reasons: dict[int, str] = {}
-        while len(
-            rows := [
-                r
-                for r in np.flatnonzero(self._is_sample[run]).tolist()
-                if r not in reasons and r not in block.errors
-            ]
-        ):
+        samples = [row for row in np.flatnonzero(self._is_sample[run]).tolist() if row not in block.errors]
+        while rows := [row for row in samples if row not in reasons]:
             try:
                 parsed = self._layout.parse(Block(block.data, block.starts[rows], block.sizes[rows]), "RGB")
             except DamagedRows as damage:

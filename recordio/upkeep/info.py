@@ -1,6 +1,5 @@
 """What a dataset holds. Large ones are sampled, and the result says which figures are."""
 
-import os
 from collections import Counter
 from contextlib import suppress
 from typing import Any
@@ -9,13 +8,12 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.images import codec
-from recordio.records.names import Names
 from recordio.samples import detection
 from recordio.samples.dataset import Dataset
 from recordio.samples.extras import split_extra
 from recordio.samples.fields import EncodedImage, unpack_fields
 from recordio.samples.header import split_header
-from recordio.storage.files import PathLike, is_url
+from recordio.storage.files import PathLike
 from recordio.upkeep.reading import IMAGE_KINDS, are_classes, first_labels, payloads
 
 # Each header is a request of its own: this is 20,000 of them on a disk, and 625 in an object store.
@@ -36,7 +34,7 @@ def info(
             "records": len(shards),
             "samples": count,
             "checksums": all(reader.manifest for reader in shards.readers),
-            "indexed": all(is_url(r.path) or os.path.exists(Names.of(r.path).idx) for r in shards.readers),
+            "indexed": all(reader.indexed for reader in shards.readers),
             "classes": dataset.classes,
             "schema": dataset.schema,
             "sampled": {},
@@ -52,7 +50,7 @@ def info(
         figures = tally.figures()
         labels, labels_read = np.array(tally.labels), len(looked_at)
         if dataset.kind == "faces" or (dataset.kind == "images" and set(tally.widths) == {1}):
-            # These need only a header each, so many more can be read.
+            # A label needs only its record's header, so many more labels can be read than whole records.
             heads = _sample_evenly(dataset, count if exact else _HEADER_REQUEST_BYTES // shards.request_bytes)
             with suppress(CorruptRecordError):
                 labels, labels_read = first_labels(shards, heads), len(heads)

@@ -118,7 +118,11 @@ def _write(
         refuse_overlap(output, Names.of(reader.path)[:3])
         if not len(part):
             raise RecordIOError(f"{output} would get none of the {len(dataset):,} samples.")
-        if not overwrite and os.path.lexists(output) and not _is_left_over(output, meta, len(part)):
+        if (
+            not overwrite
+            and os.path.lexists(output)
+            and not _is_from_unfinished_split(output, meta, len(part))
+        ):
             raise FileExistsError(errno.EEXIST, "The dataset exists; ask to overwrite it", output)
     is_faces = dataset.kind == "faces"
     keep_keys, advance = (
@@ -129,7 +133,7 @@ def _write(
     marks = [Path(output + UNFINISHED) for output in outputs if not is_url(output)]
     replaced = {output for output in outputs if overwrite or os.path.lexists(output)}
     summaries = []
-    # Half of the descriptors that are ours stay free, for what is read and for the caller's own.
+    # Open writers may take a quarter of the process's descriptors.
     together = max(1, min(_MOST_PUBLISHED_TOGETHER, descriptor_limit() // 4 // _DESCRIPTORS_A_WRITER))
     for start in range(0, len(outputs), together):
         with ExitStack() as writers:
@@ -158,7 +162,7 @@ def _write(
     return summaries
 
 
-def _is_left_over(output: str, meta: dict[Any, Any], samples: int) -> bool:
+def _is_from_unfinished_split(output: str, meta: dict[Any, Any], samples: int) -> bool:
     """Whether an unfinished split of the same dataset wrote it, and it has gained nothing since."""
     if os.path.exists(output + UNFINISHED):
         with suppress(RecordIOError), Dataset(output) as found:
