@@ -18,12 +18,13 @@ from recordio.images import kernels
 from recordio.images.codec import ImageError
 from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.conversion import Conversion, Memory, Outcome
-from recordio.packing.memory import batches, malloc_retaining, map_within
+from recordio.packing.memory import batches, malloc_retaining, map_within, trim_malloc
 from recordio.workers import Pool
 
 DEFAULT_MEMORY_MB = 256
 
 _BATCH_ITEMS, _BATCH_BYTES = 256, 16 << 20
+_WORTH_TRIMMING_BYTES = 64 << 20
 # After the first bad image the search goes on this far, so that one run names several.
 _LOOK_FURTHER = 512
 _NAMED_IN_AN_ERROR = 20
@@ -201,6 +202,8 @@ class _Converter:
         waiting = [image for image in images if image.memory]
         files = [image.content for image in waiting if isinstance(image.content, bytes)]
         self._release_scratch_unless_like(size)
+        if size > _WORTH_TRIMMING_BYTES:
+            trim_malloc()
         self._latest_bytes = size
         for image, outcome in zip(waiting, self._conversion(files, self._total), strict=True):
             image.content = outcome if isinstance(outcome, bytes) else ImageError(str(outcome))

@@ -58,7 +58,7 @@ def malloc_retaining(nbytes: int) -> Iterator[None]:
     Once large blocks have been freed, it would keep up to 64 MiB for each (see mallopt(3)). It cannot be
     told to adapt again, so it is left at that.
     """
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    mallopt = _glibc("mallopt")
 
     def retain(size: int) -> None:
         mallopt(_M_TRIM_THRESHOLD, size)
@@ -69,3 +69,13 @@ def malloc_retaining(nbytes: int) -> Iterator[None]:
         yield
     finally:
         retain(_GLIBC_MOST_RETAINED)
+
+
+def trim_malloc() -> None:
+    """Give back the freed memory that lies between blocks still in use, which glibc never does by itself."""
+    _glibc("malloc_trim")(0)
+
+
+def _glibc(function: str) -> Callable[..., object]:
+    """Other C libraries lack these functions."""
+    return getattr(ctypes.CDLL(None), function, lambda *_: None)
