@@ -59,11 +59,6 @@ def format_row(index: int, labels: Iterable[str], path: str) -> str:
     return "\t".join([str(index), *labels, path]) + "\n"
 
 
-def text_lines(path: str | os.PathLike[str]) -> Iterator[tuple[int, str]]:
-    with Table(path) as table:
-        yield from enumerate(table.lines(), 1)
-
-
 def _is_title(line: str) -> bool:
     """Whether a line above the first row can be passed over without losing an image."""
     words = line.split() or [""]

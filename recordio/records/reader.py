@@ -87,7 +87,6 @@ class Reader(Sequence[bytes]):
         self._offsets, self._sizes = columns.offsets.data, columns.sizes.data
         self._crcs = None if columns.crcs is None else columns.crcs.data
         self._direct = 0 if self.table.gaps else largest_copied(self.file)
-        self._read = self.file.read
 
     def __getstate__(self) -> dict[str, Any]:
         return {
@@ -103,24 +102,23 @@ class Reader(Sequence[bytes]):
         return len(self._sizes)
 
     def __getitem__(self, position: Any) -> Any:
-        if type(position) is slice:
-            return Slice(self, range(len(self))[position])
         try:
             size = self._sizes[position]
+            is_direct = size <= self._direct and size >= 8
         except IndexError:
             raise IndexError(
                 f"{self.path} has {len(self)} records, and none at position {position}"
             ) from None
         except TypeError:
+            if type(position) is slice:
+                return Slice(self, range(len(self))[position])
             raise TypeError(f"a position is an integer, not {position!r}; get() finds a key") from None
-        if 8 <= size <= self._direct:
-            stored = self._read(self._offsets[position], size)
+        if is_direct:
+            stored, crcs = self.file.read(self._offsets[position], size), self._crcs
             magic, length = _unpack_header(stored)
-            if (
-                8 <= size - length < 12
-                and magic == MAGIC
-                and (self._crcs is None or crc32(stored, CRC_SEED) == self._crcs[position])
-            ):
+            # The checksum covers the magic.
+            is_sound = magic == MAGIC if crcs is None else crc32(stored, CRC_SEED) == crcs[position]
+            if is_sound and 8 <= size - length < 12:
                 return stored[8 : 8 + length]
         return read_payload(self.file, self.table, range(len(self))[position])
 

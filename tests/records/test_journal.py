@@ -13,6 +13,7 @@ from recordio.storage.locks import Lock
 from recordio.upkeep.index import index
 from recordio.upkeep.verify import verify
 from tests.records.support import fork, names, payloads, succeeds, write
+from tests.stores import WebServer
 from tools.fuzz import copies
 
 OLD, NEW, LATER = payloads(30), payloads(20, seed=1), payloads(25, seed=2)
@@ -40,6 +41,19 @@ def test_either_sidecar_shows_that_an_append_was_committed(tmp_path, lost):
     assert list(Reader(copy)) == [*OLD, b"added"] and not verify(copy).faults
     assert index(copy).records == 31 and copy.read_bytes() == source.read_bytes()
     assert names(copy.parent) == ["a.idx", "a.manifest", "a.rec"]
+
+
+@pytest.mark.parametrize("copies_made", [1, 2])
+def test_a_folder_copied_to_a_server_reads_as_on_a_disk(tmp_path, copies_made):
+    pytest.importorskip("obstore")
+    source = write(tmp_path / "source" / "a.rec", OLD)
+    with RecordWriter(source, append=True) as out:
+        out.write(bytes(200_000))
+        shutil.copytree(source.parent, tmp_path / "site")
+    if copies_made == 2:
+        shutil.copytree(source.parent, tmp_path / "site", dirs_exist_ok=True)
+    with WebServer(tmp_path / "site") as server:
+        assert list(Reader(f"{server.url}/a.rec")) == OLD + [bytes(200_000)] * (copies_made - 1)
 
 
 def test_a_snapshot_of_hard_links_never_cuts_its_source(tmp_path):
