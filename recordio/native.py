@@ -14,6 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -81,6 +82,12 @@ def uninterrupted(function: Callable[..., Result], *arguments: Any) -> Result:
     on_main = threading.current_thread() is threading.main_thread()
     (result,) = workers.ordered_map(call, [None], 1) if on_main else [call(None)]
     return result
+
+
+@cache
+def imported(module_name: str) -> Any:
+    """A module that is too slow to import until a job needs it."""
+    return uninterrupted(import_module, module_name)
 
 
 def in_use() -> bool:

@@ -1,36 +1,21 @@
-"""Decoding and encoding with Pillow, whose pixels and errors every other path must reproduce."""
+"""Decoding and encoding. Pillow defines the bytes and the errors that every other path must reproduce."""
 
 import io
-import re
-import sys
-import warnings
 from functools import cache
-from importlib import import_module
-from traceback import walk_stack
 
 import numpy as np
-from PIL import ExifTags, Image, ImageFile
+from PIL import ExifTags, Image
 
-from recordio import limits
-from recordio.errors import RecordIOError
-
-Bytes = bytes | bytearray | memoryview | np.ndarray
+from recordio import native
+from recordio.images import bands, exif, headers, jpeg, opencv, png
+from recordio.images.errors import ImageError as ImageError
+from recordio.images.errors import as_image_error
+from recordio.images.headers import Bytes as Bytes
+from recordio.images.headers import is_image as is_image
 
 MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # With their channels.
 
-# Each group is named as its plugin is. Only these are ever tried: others, such as EPS, run outside programs.
-_SIGNATURES = re.compile(
-    rb"""(?P<Jpeg>\xff\xd8\xff)
-    | (?P<Png>\x89PNG\r\n\x1a\n)
-    | (?P<WebP>RIFF....WEBP)
-    | (?P<Gif>GIF8[79]a)
-    | (?P<Bmp>BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0)
-    | (?P<Tiff>II[*+]\0|MM\0[*+])
-    | (?P<Avif>....ftyp(?:avi[fs]|mif1|msf1))
-    | (?P<Jpeg2K>\0\0\0\x0cjP\x20\x20\r\n\x87\n|\xff\x4f\xff\x51)
-    | (?P<Ppm>P[1-6]\s+[\#0-9])""",
-    re.VERBOSE | re.DOTALL,
-)
+MODE_OF_BANDS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -42,76 +27,130 @@ _UPRIGHT = {
 }
 
 
-class ImageError(RecordIOError):
-    """Bytes that cannot be decoded. Callers add the file and the key."""
-
-
-class _WhileInThisModule(type):
-    def __subclasscheck__(cls, category: type) -> bool:
-        ours = any(frame.f_globals is globals() for frame, _ in walk_stack(sys._getframe(1)))
-        return ours and not issubclass(category, DeprecationWarning)
-
-
-class _OwnWarning(Warning, metaclass=_WhileInThisModule):
-    """Matches what Pillow says, while working for us, of bad metadata or of sizes within our limit."""
-
-
-# `catch_warnings` is not safe in threads, and a plain filter would also silence the user's own Pillow.
-warnings.filterwarnings("ignore", category=_OwnWarning, module=r"PIL\.")
-
-
 class Opened:
-    """An image whose header has been read, and whose pixels have not."""
+    """An image whose header has been read and is within the limits. One thread may decode it, once."""
 
-    __slots__ = ("image", "orientation", "size")
+    __slots__ = ("data", "header", "parsed")
 
     def __init__(self, data: Bytes, upright: bool = True) -> None:
-        data = bytes(data)
-        signature = _SIGNATURES.match(data)
-        if signature is None:
-            raise ImageError(f"not an image in a supported format: it begins with {data[:12]!r}")
-        try:
-            # Not `Image.open`, which has a pixel limit of its own and warns about it.
-            self.image = _plugin(signature.lastgroup)(io.BytesIO(data))
-        except Exception as error:  # On bad data, Pillow's plugins raise errors of any type.
-            raise ImageError(f"cannot read the image's header: {error}") from error
-        width, height = self.image.size
-        if width * height > limits.MAX_PIXELS:
-            raise ImageError(
-                f"the image is {width} x {height}, over the limit of {limits.MAX_PIXELS:,} pixels"
-            )
-        self.orientation = _orientation(self.image, data) if upright else 1
-        self.size = (height, width) if self.orientation > 4 else (width, height)
+        self.data = bytes(data)
+        self.header, self.parsed = headers.parse(self.data, upright)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.header.width, self.header.height
+
+    def turn_by(self, orientation: int) -> None:
+        """Overrule the file's own orientation."""
+        header = self.header
+        if (orientation > 4) != (header.orientation > 4):
+            header = header._replace(width=header.height, height=header.width)
+        self.header = header._replace(orientation=orientation)
 
     def decode(self, mode: str | None) -> Image.Image:
-        try:
-            self.image.load()
-            image = convert(self.image, mode) if mode else self.image
-        except MemoryError:
-            raise
-        except Exception as error:
-            raise ImageError(f"cannot decode the {self.image.format} image: {error}") from error
-        if self.orientation > 1:
-            image = image.transpose(_UPRIGHT[self.orientation])
-        if image.size != self.size:
-            raise ImageError(f"the image's size is {image.size}, where its header says {self.size}")
+        """The first frame or page, as bytes in `mode`, or with None in whichever mode Pillow gives."""
+        header = self.header
+        with as_image_error(f"cannot decode the {header.format} image"):
+            try:
+                image, turned_by = self._open()
+            except SyntaxError:  # Pillow has no mode for it.
+                if not (mode and (header.deep or header.multiband)):
+                    raise
+                pixels = bands.fitted(bands.to_bytes(self.stored()), header.alpha, MODES[mode])
+                return to_image(pixels)
+            image.load()
+            image = convert(image, mode) if mode else image
+        if turned_by != header.orientation:
+            image = _turned(_turned(image, exif.inverse(turned_by)), header.orientation)
+        self._check_size(*image.size)
         return image
 
+    def stored(self) -> np.ndarray:
+        """HWC values of the header's `dtype` and `bands`, which may be read-only."""
+        header = self.header
+        if not (header.deep or header.multiband):
+            as_it_is = header.palette or header.dtype == bool
+            values = to_array(self.decode(None if as_it_is else MODE_OF_BANDS[header.bands]))[
+                :, :, : header.bands
+            ]
+            return values != 0 if header.dtype == bool else values  # Pillow's True is not NumPy's 1.
+        if header.format in ("PNG", "PPM"):
+            values = self.by_opencv(opencv.AS_STORED)
+            return values[:, :, {1: [0], 2: [0, -1], 3: [2, 1, 0], 4: [2, 1, 0, -1]}[header.bands]]
+        with as_image_error(f"cannot decode the {header.format} image"):
+            if header.format == "TIFF":
+                values = native.imported("recordio.images.tiff").decode(self.parsed)
+            else:
+                jpeg2k_decode = native.imported("imagecodecs").jpeg2k_decode
+                values = np.atleast_3d(jpeg2k_decode(self.data, planar=False, numthreads=1))
+        values = exif.turned(values, header.orientation)
+        self._check_size(values.shape[1], values.shape[0])
+        if (values.shape[2], values.dtype) != (header.bands, header.dtype):
+            raise ImageError(f"the image has {values.shape[2]} bands of {values.dtype}, unlike its header")
+        return values
 
-def is_image(head: Bytes) -> bool:
-    """Whether these bytes, of which the first 32 are enough, begin as an image does."""
-    return _SIGNATURES.match(bytes(head[:32])) is not None
+    def by_opencv(self, flag: int) -> np.ndarray:
+        """The HWC pixels of `cv2.imdecode`, in BGR order, but turned as the header says."""
+        header = self.header
+        if header.format == "JPEG" and not header.whole:
+            self.decode(None)  # OpenCV may fill a cut-off image with gray, and say nothing.
+        pixels = opencv.decode(self._without_metadata(), flag)
+        turned_by = self.parsed.tagged_orientation if header.format == "TIFF" else 1  # Whatever the flags.
+        if turned_by != header.orientation:
+            pixels = exif.turned(exif.turned(pixels, exif.inverse(turned_by)), header.orientation).copy()
+        self._check_size(pixels.shape[1], pixels.shape[0])
+        return pixels
+
+    def _without_metadata(self) -> bytes:
+        if self.header.format == "JPEG":
+            return jpeg.without_metadata(self.data, self.parsed)
+        return png.without_metadata(self.data, self.parsed) if self.header.format == "PNG" else self.data
+
+    def _open(self) -> tuple[Image.Image, int]:
+        """The image, and the orientation by which Pillow will turn it unasked."""
+        header = self.header
+        if isinstance(self.parsed, Image.Image):
+            return self.parsed, 1
+        image = headers.open_with_pillow(self._without_metadata(), header.format)
+        if header.format == "TIFF":
+            image.seek(self.parsed.pages[0].index)
+        if sorted(image.size) != sorted(self.size):  # Then no limit was applied to it.
+            self._check_size(*image.size)
+        if header.format != "TIFF":
+            return image, 1
+        # Pillow would apply its own pixel limit as it allocated, and read every directory of metadata.
+        image.im = Image.new(image.mode, (self.parsed.width, self.parsed.height)).im
+        tags = image.getexif()
+        for directory in ExifTags.IFD:
+            tags.pop(directory, None)
+        return image, exif.valid(tags.get(ExifTags.Base.Orientation))
+
+    def _check_size(self, width: int, height: int) -> None:
+        if (width, height) != self.size:
+            raise ImageError(f"the image's size is {width, height}, where its header says {self.size}")
 
 
 def describe(data: Bytes) -> tuple[str, int, int]:
     """The format, and the width and height when upright, from the header."""
-    opened = Opened(data)
-    return str(opened.image.format), *opened.size
+    return headers.read(data)[:3]
+
+
+def check(data: Bytes) -> None:
+    """Raise `ImageError` unless this is an image with its header and its end. Doubtful ones are decoded."""
+    opened = Opened(data, upright=False)
+    if opened.header.pages > 1 and not opened.header.deep:
+        opened.decode(None)  # Pages that cannot be bands may still be wanted for the first.
+    elif not opened.header.whole:
+        opened.stored()
 
 
 def decode(data: Bytes, mode: str | None = "RGB", upright: bool = True) -> Image.Image:
-    """The first frame. With no `mode` it stays as stored: a palette's indices, or all 16 bits."""
     return Opened(data, upright).decode(mode)
+
+
+def decode_stored(data: Bytes, upright: bool = True) -> np.ndarray:
+    """The values in the file, as a new HWC array: all their bits and bands, or a palette's indices."""
+    return np.require(Opened(data, upright).stored(), requirements=["C", "W"])
 
 
 def encode(pixels: np.ndarray | Image.Image, format: str = "JPEG", quality: int = 95) -> bytes:
@@ -119,15 +158,16 @@ def encode(pixels: np.ndarray | Image.Image, format: str = "JPEG", quality: int 
     format = "JPEG" if format.upper() == "JPG" else format.upper()
     if format == "JPEG" and image.mode != "L":
         image = convert(image, "RGB")
+    _import_encoder(format)
     out = io.BytesIO()
     image.save(out, format, **({"quality": quality} if format in ("JPEG", "WEBP", "AVIF") else {}))
     return out.getvalue()
 
 
 def convert(image: Image.Image, mode: str) -> Image.Image:
-    """Pillow's `convert`, except that 16 bits are scaled where it would clip them."""
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image).clip(0, 0xFFFF) >> 8).astype(np.uint8))
+    """Pillow's `convert`, except that 16 bits and floats are scaled where it would clip them."""
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(bands.to_bytes(np.asarray(image)))
     elif image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")  # The same colours, without a warning about the lost alpha.
     return image if image.mode == mode else image.convert(mode)
@@ -144,19 +184,9 @@ def to_array(image: np.ndarray | Image.Image) -> np.ndarray:
 
 
 @cache
-def _plugin(name: str) -> type[ImageFile.ImageFile]:
-    return getattr(import_module(f"PIL.{name}ImagePlugin"), f"{name}ImageFile")
+def _import_encoder(format: str) -> None:
+    native.uninterrupted(Image.preinit if format in ("JPEG", "PNG") else Image.init)
 
 
-def _orientation(image: Image.Image, data: bytes) -> int:
-    if image.format == "TIFF":  # Pillow turns these by itself.
-        return 1
-    if image.format == "PNG":  # Its metadata may follow its pixels, so asking for it decodes them.
-        tagged = b"eXIf" in data or b"exif" in data or b"adobe.xmp" in data
-    else:
-        tagged = "exif" in image.info or "xmp" in image.info
-    try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation) if tagged else 1
-        return int(orientation) if orientation in _UPRIGHT else 1  # type: ignore[arg-type]
-    except Exception:  # Malformed metadata does not spoil good pixels.
-        return 1
+def _turned(image: Image.Image, orientation: int) -> Image.Image:
+    return image.transpose(_UPRIGHT[orientation]) if orientation > 1 else image

@@ -24,7 +24,7 @@ class Geometry:
 
     table: np.ndarray  # int64[FIELDS, images]
     filter: str = "bilinear"
-    fill: tuple[int, ...] = (0,)  # One value, or one for each channel.
+    fill: tuple[float, ...] = (0,)  # One value, or one for each channel.
 
     @classmethod
     def whole(cls, widths: np.ndarray, heights: np.ndarray) -> "Geometry":

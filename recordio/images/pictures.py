@@ -6,9 +6,10 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from PIL import Image
 
-from recordio.images import codec, kernels, png, reference
+from recordio.images import bands, codec, kernels, plain_png, reference
 from recordio.images.geometry import HEIGHT, WIDTH, Geometry
 
 _PIXELS_A_CALL = 1 << 20  # Of what is decoded apart, about this much waits for the compiled resize.
@@ -20,23 +21,47 @@ class Pictures(ABC):
     widths: np.ndarray
     heights: np.ndarray
 
-    def __init__(self, count: int, channels: int) -> None:
-        self.channels = channels
+    def __init__(self, count: int, channels: int, dtype: DTypeLike = np.uint8, alpha: bool = True) -> None:
+        self.channels, self.dtype, self._alpha = channels, np.dtype(dtype), alpha
         self.errors: dict[int, str] = {}
         self.left_to_pillow: list[int] = []  # The rows that Pillow decoded or rendered in the last render.
-        self._driver: Any = kernels.serving(count) if channels in (1, 3) else None
+        self._driver: Any = kernels.serving(count) if channels in (1, 3) and self.dtype == np.uint8 else None
 
     @staticmethod
     def encoded(
-        data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, mode: str = "RGB", upright: bool = True
+        data: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
+        mode: str = "RGB",
+        upright: bool = True,
+        *,
+        drop_bands: bool = True,
     ) -> "Pictures":
-        """Byte ranges of one uint8 buffer. Only their headers are read."""
-        return _Encoded(np.ascontiguousarray(data), np.asarray(starts), np.asarray(sizes), mode, upright)
+        """Byte ranges of one uint8 buffer, to become 8-bit pixels. Only their headers are read.
+
+        Unless `drop_bands`, a row is an error if it has further pages, or bands besides colour and alpha.
+        """
+        kind = EncodedPictures if drop_bands else _AllBands
+        return kind(data, starts, sizes, codec.MODES[mode], upright)
 
     @staticmethod
-    def decoded(images: Sequence[np.ndarray | Image.Image]) -> "Pictures":
-        """HWC arrays or Pillow images. Types other than uint8 can be resized by the nearest filter only."""
-        return _Decoded([codec.to_array(image) for image in images])
+    def stored(
+        data: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
+        channels: int,
+        dtype: DTypeLike,
+        upright: bool = True,
+        *,
+        widen: bool = False,
+    ) -> "Pictures":
+        """As `encoded`, but values are kept. An 8-bit row among deeper ones is an error, unless `widen`."""
+        return _Stored(data, starts, sizes, channels, upright, dtype, widen)
+
+    @staticmethod
+    def decoded(images: Sequence[np.ndarray | Image.Image], *, alpha: bool = True) -> "Pictures":
+        """HWC arrays or Pillow images. `alpha` says whether the last of two or four bands of bytes is."""
+        return _Decoded([codec.to_array(image) for image in images], alpha)
 
     def __len__(self) -> int:
         return len(self.widths)
@@ -100,7 +125,7 @@ class Pictures(ABC):
                 if not done[row] or isinstance(image, Image.Image):
                     left.append(row)
                 if not done[row]:
-                    plan = table[:, row].tolist(), geometry.filter, geometry.fill
+                    plan = table[:, row].tolist(), geometry.filter, geometry.fill, self._alpha
                     yield row, None if image is None else reference.render(image, *plan)
         self.left_to_pillow = sorted(left)
 
@@ -121,24 +146,24 @@ class Pictures(ABC):
         return range(len(self))
 
     def _dtype(self, row: int) -> Any:
-        return np.uint8
+        return self.dtype
 
     @abstractmethod
     def _image(self, row: int) -> np.ndarray | Image.Image | None: ...
 
 
 class _Decoded(Pictures):
-    def __init__(self, images: list[np.ndarray]) -> None:
+    def __init__(self, images: list[np.ndarray], alpha: bool) -> None:
         channels = {image.shape[2] for image in images} or {3}
         if len(channels) > 1:
             raise ValueError(f"the images differ in their channels: {sorted(channels)}")
-        super().__init__(len(images), channels.pop())
+        super().__init__(len(images), channels.pop(), images[0].dtype if images else np.uint8, alpha)
         self.widths = np.array([image.shape[1] for image in images], np.int64)
         self.heights = np.array([image.shape[0] for image in images], np.int64)
         self._arrays = images
 
     def take(self, rows: np.ndarray) -> Pictures:
-        return _Decoded([self._arrays[row] for row in rows])
+        return _Decoded([self._arrays[row] for row in rows], self._alpha)
 
     def _dtype(self, row: int) -> Any:
         return self._arrays[row].dtype
@@ -147,30 +172,48 @@ class _Decoded(Pictures):
         return self._arrays[row]
 
 
-class _Encoded(Pictures):
+class EncodedPictures(Pictures):
+    """A subclass may `open` and `decode` in its own way those that the kernels do not take."""
+
+    gray_of_colour_by_kernels = True
+
     def __init__(
-        self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, mode: str, upright: bool
+        self,
+        data: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
+        channels: int,
+        upright: bool,
+        dtype: DTypeLike = np.uint8,
+        alpha: bool = True,
     ) -> None:
-        super().__init__(len(starts), codec.MODES[mode])
-        self._data, self._starts, self._sizes, self._mode, self._upright = data, starts, sizes, mode, upright
+        super().__init__(len(starts), channels, dtype, alpha)
+        data, starts, sizes = np.ascontiguousarray(data), np.asarray(starts), np.asarray(sizes)
+        self._data, self._starts, self._sizes, self.upright = data, starts, sizes, upright
         self._opened: dict[int, codec.Opened] = {}
-        self._pngs: dict[int, png.Png] = {}
+        self._pngs: dict[int, plain_png.PlainPng] = {}
         if self._driver:
             self._sources, self.widths, self.heights, unknown = self._driver.probe(
-                data, starts, sizes, upright
+                data, starts, sizes, upright, channels == 1 and not self.gray_of_colour_by_kernels
             )
         else:
             (self.widths, self.heights), unknown = np.empty((2, len(starts)), np.int64), range(len(starts))
         for row in unknown:
-            if self._driver and (plain := png.read(self._bytes(row), self.channels)):
+            if self._driver and (plain := plain_png.read(self._bytes(row), self.channels)):
                 self._pngs[row], self.widths[row], self.heights[row] = plain, plain.width, plain.height
                 continue
             try:
-                opened = self._opened[row] = self._open(row)
+                opened = self._opened[row] = self.open(self._bytes(row))
                 self.widths[row], self.heights[row] = opened.size
             except codec.ImageError as error:
                 self.widths[row] = self.heights[row] = 1
                 self.errors[row] = str(error)
+
+    def open(self, data: bytes) -> codec.Opened:
+        return codec.Opened(data, self.upright)
+
+    def decode(self, opened: codec.Opened) -> np.ndarray | Image.Image:
+        return opened.decode(codec.MODE_OF_BANDS[self.channels])
 
     def take(self, rows: np.ndarray) -> Pictures:
         taken = copy(self)
@@ -194,21 +237,65 @@ class _Encoded(Pictures):
         start = self._starts.item(row)
         return self._data.data[start : start + self._sizes.item(row)].tobytes()
 
-    def _open(self, row: int) -> codec.Opened:
-        return codec.Opened(self._bytes(row), self._upright)
-
     def _images(self, rows: list[int]) -> dict[int, np.ndarray | Image.Image | None]:
         plain = {row: self._pngs[row] for row in rows if row in self._pngs}
-        decoded = png.decode(plain, self.channels) if plain else {}
+        decoded = plain_png.decode(plain, self.channels) if plain else {}
         return {row: decoded[row] if row in decoded else self._image(row) for row in rows}
 
-    def _image(self, row: int) -> Image.Image | None:
+    def _image(self, row: int) -> np.ndarray | Image.Image | None:
         if row not in self.errors:
             try:
-                return (self._opened.pop(row, None) or self._open(row)).decode(self._mode)
+                opened = self._opened.pop(row, None)
+                return self.decode(opened or self.open(self._bytes(row)))
             except codec.ImageError as error:
                 self.errors[row] = str(error)
         return None
+
+
+class _AllBands(EncodedPictures):
+    def open(self, data: bytes) -> codec.Opened:
+        opened = super().open(data)
+        if opened.header.multiband:
+            raise codec.ImageError(f"it has {opened.header.bands} bands, where {self.channels} are wanted")
+        return opened
+
+
+class _Stored(EncodedPictures):
+    def __init__(
+        self,
+        data: np.ndarray,
+        starts: np.ndarray,
+        sizes: np.ndarray,
+        channels: int,
+        upright: bool,
+        dtype: DTypeLike,
+        widen: bool,
+    ) -> None:
+        self._widen = widen
+        super().__init__(data, starts, sizes, channels, upright, dtype, alpha=False)
+
+    def open(self, data: bytes) -> codec.Opened:
+        opened = super().open(data)
+        stored, wanted = opened.header.dtype, self.dtype
+        if opened.header.deep:
+            # Integers and floats are on different scales.
+            if not np.can_cast(stored, wanted) or (stored.kind == "f") != (wanted.kind == "f"):
+                raise codec.ImageError(
+                    f"its values are {stored}, among images of {wanted}; depth=8 makes all bytes"
+                )
+        elif wanted != np.uint8 and not self._widen:
+            raise codec.ImageError(
+                f"it has 8 bits, among images of {wanted}; load all with depth=8, or depth=16"
+            )
+        return opened
+
+    def decode(self, opened: codec.Opened) -> np.ndarray:
+        header = opened.header
+        if header.deep or header.multiband or self.channels not in codec.MODES.values():
+            values = bands.fitted(opened.stored(), header.alpha, self.channels)
+        else:
+            values = codec.to_array(super().decode(opened))
+        return values.astype(self.dtype, copy=False) if header.deep else bands.widened(values, self.dtype)
 
 
 def decode_one(data: codec.Bytes, mode: str = "RGB", upright: bool = True) -> np.ndarray:

@@ -1,93 +1,83 @@
-"""Plain PNGs, with less Python for each than Pillow takes. Anything else, and any surprise, is declined."""
+"""A PNG's header and chunks."""
 
 import struct
-from collections.abc import Mapping
-from functools import lru_cache
+import zlib
 from typing import NamedTuple
 
-import numpy as np
-from isal import isal_zlib
-from isal.isal_zlib import crc32
-
-from recordio.images import kernels
-from recordio.limits import MAX_PIXELS
+from recordio.images import limits
+from recordio.images.errors import ImageError
 
 START, END = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\0\0\0\0IEND\xaeB`\x82"
+PALETTE = 3
+BANDS = {0: 1, 2: 3, PALETTE: 1, 4: 2, 6: 4}  # By colour type.
+TEXT = {b"tEXt", b"zTXt", b"iTXt"}
+# What no decoder is shown: metadata, which it would inflate or refuse as too large, and later frames.
+DROPPED = TEXT | {b"eXIf", b"iCCP", b"acTL", b"fcTL", b"fdAT"}
 
-_HEADER, _CHUNK = struct.Struct(">16xII5s4x"), struct.Struct(">I4s")
-# By the header's last five bytes: 8 bits, a colour type, and no interlacing.
-_CHANNELS = {bytes([8, colour, 0, 0, 0]): channels for colour, channels in ((0, 1), (4, 2), (2, 3), (6, 4))}
-# Chunks, by length and name, that change neither the pixels nor the orientation.
-_HARMLESS = {(9, b"pHYs"), (4, b"gAMA"), (1, b"sRGB"), (32, b"cHRM"), (7, b"tIME")}
-_LARGEST_PROFILE = 1 << 19  # Pillow refuses one of twice this.
+_HEADER, _CHUNK = struct.Struct(">16xIIBB3s4x"), struct.Struct(">I4s")
+_RAW_EXIF, _XMP = b"Raw profile type exif", b"XML:com.adobe.xmp"
+ORIENTING_KEYWORDS = (b"exif\0", _RAW_EXIF + b"\0", _XMP + b"\0")
 
 
 class Png(NamedTuple):
     width: int
     height: int
-    channels: int
-    stream: bytes
+    bits: int
+    colour: int
+    methods: bytes  # Of compression, filtering and interlacing.
+    chunks: list[tuple[bytes, int, int]]  # After the header: each name, and where its body starts and ends.
 
 
-def read(data: bytes, channels: int) -> Png | None:
-    """None unless every chunk is known and sound, and the pixels need no arithmetic to have `channels`."""
-    at, end = _HEADER.size, len(data) - len(END)
-    if end <= at or not data.startswith(START) or not data.endswith(END):
-        return None
-    width, height, form = _HEADER.unpack_from(data)
-    stored = _CHANNELS.get(form)
-    if not stored or stored > channels + 1 or not 0 < width * height <= MAX_PIXELS:
-        return None
-    if crc32(data[12 : at - 4]) != int.from_bytes(data[at - 4 : at]):
-        return None
-    pieces = []
-    while at < end:
+def read(data: bytes) -> Png:
+    """The chunks stop before the end marker, or at one that is cut off."""
+    at, size, chunks = _HEADER.size, len(data), []
+    if size < at or not data.startswith(START):
+        raise ImageError("cannot read the image's header: the PNG's is truncated or missing")
+    while at + 12 <= size:
         length, name = _CHUNK.unpack_from(data, at)
-        body, at = data[at + 8 : at + 8 + length], at + 12 + length
-        if crc32(body, crc32(name)) != int.from_bytes(data[at - 4 : at]):
-            return None
-        if name == b"IDAT":
-            pieces.append(body)
-        elif pieces or not (_is_profile(body) if name == b"iCCP" else (length, name) in _HARMLESS):
-            return None
-    return Png(width, height, stored, b"".join(pieces)) if at == end else None
+        at += 12 + length
+        if at > size or name == b"IEND":
+            break
+        chunks.append((name, at - 4 - length, at - 4))
+        if len(chunks) > limits.MAX_IMAGE_PIECES:
+            limits.require(len(chunks), limits.MAX_IMAGE_PIECES, "chunks")
+    return tuple.__new__(Png, (*_HEADER.unpack_from(data), chunks))
 
 
-def decode(pngs: Mapping[int, Png], channels: int) -> dict[int, np.ndarray]:
-    """The HWC pixels of those that prove sound, with alpha dropped and gray repeated."""
-    if not (compiled := kernels.serving(0, "recordio.images.compiled.unfiltering")):
-        return {}
-    inflated = {row: lines for row, png in pngs.items() if (lines := _lines(png))}
-    data, shapes = bytearray().join(inflated.values()), [pngs[row][:3] for row in inflated]
-    sound = np.empty(len(shapes), bool)
-    compiled.unfilter(np.frombuffer(data, np.uint8), np.array(shapes, np.int64).reshape(-1, 3), sound)
-    images, start = {}, 1
-    for row, (width, height, stored), good in zip(inflated, shapes, sound.tolist(), strict=True):
-        strides = 1 + width * stored, stored, int(stored > 2)
-        if good:
-            images[row] = np.ndarray((height, width, channels), np.uint8, data, start, strides)
-        start += height * strides[0]
-    return images
+def without_metadata(data: bytes, png: Png) -> bytes:
+    pieces, at = [], 0
+    for name, start, end in png.chunks:
+        if name in DROPPED:
+            pieces.append(data[at : start - 8])
+            at = end + 4
+    return b"".join([*pieces, data[at:]])
 
 
-@lru_cache(16)
-def _is_profile(body: bytes) -> bool:
-    """Whether Pillow would pass over this colour profile. A dataset has few, each in many files."""
-    packed = body.partition(b"\0")[2]
-    return packed.startswith(b"\0") and _inflated(packed[1:], _LARGEST_PROFILE) is not None
+def metadata(data: bytes, png: Png) -> tuple[bytes, bytes]:
+    """The EXIF and the XMP, from wherever Pillow would take them. They may follow the pixels."""
+    last = {}
+    for name, start, end in png.chunks:
+        if name == b"eXIf":
+            last[b"exif"] = name, data[start:end]
+        elif name in TEXT and data.startswith(ORIENTING_KEYWORDS, start, end):
+            keyword, _, rest = data[start:end].partition(b"\0")
+            last[keyword] = name, rest
+    texts = {keyword: _text(*chunk) for keyword, chunk in last.items()}
+    if _RAW_EXIF in texts and b"exif" not in texts:  # ImageMagick's: three lines, and then hexadecimal.
+        try:
+            texts[b"exif"] = bytes.fromhex(b"".join(texts[_RAW_EXIF].split(b"\n")[3:]).decode())
+        except ValueError:
+            return b"", b""
+    return texts.get(b"exif", b""), texts.get(_XMP, b"")
 
 
-def _lines(png: Png) -> bytes | None:
-    """Exactly the image's lines, each after its filter's number."""
-    size = png.height * (1 + png.width * png.channels)
-    lines = _inflated(png.stream, size + 1)
-    return lines if lines and len(lines) == size else None
-
-
-def _inflated(stream: bytes, limit: int) -> bytes | None:
-    inflater = isal_zlib.decompressobj()
+def _text(name: bytes, body: bytes) -> bytes:
+    compressed = name == b"zTXt"
+    if name == b"iTXt":  # Two flags, a language and a translated keyword come first.
+        compressed, body = body[:1] != b"\0", body[2:].split(b"\0", 2)[-1]
+    elif compressed:
+        body = body[1:]
     try:
-        data = inflater.decompress(stream, limit)
-    except isal_zlib.error:  # type: ignore[misc]  # Its stub has it as an instance.
-        return None
-    return data if inflater.eof and not inflater.unused_data else None
+        return zlib.decompressobj().decompress(body, limits.MAX_METADATA_BYTES) if compressed else body
+    except zlib.error:
+        return b""

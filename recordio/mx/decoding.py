@@ -1,117 +1,92 @@
-"""Decoding with `cv2.imdecode`'s pixels, by the engine's kernels wherever they give the same."""
-
-import struct
+"""Decoding with MXNet's pixels and orientation: by OpenCV, or by the kernels wherever they give the same."""
 
 import numpy as np
+from PIL import Image
 
-from recordio.images import codec, png
-from recordio.images.pictures import Pictures, decode_one
-from recordio.limits import MAX_PIXELS
-from recordio.mx.opencv import cv2
+from recordio.images import bands, codec, exif, jpeg, kernels, opencv
+from recordio.images.errors import ImageError
+from recordio.images.opencv import AS_STORED, COLOUR, GRAY
+from recordio.images.pictures import EncodedPictures, Pictures
 
-AS_STORED, GRAY, COLOUR = -1, 0, 1
-
-# An image without these holds no orientation.
-_JPEG_TAGS, _PNG_TAGS = (b"\xff\xe1",), (b"eXIf", b"exif", b"adobe.xmp")
+_FLAG_OF_CHANNELS = {1: GRAY, 3: COLOUR, 4: AS_STORED}
 
 
-def decode(data: bytes, flag: int, upright: bool, rgb: bool) -> np.ndarray:
-    """HWC pixels. Raises `ImageError`, for a cut-off image too."""
+def imdecode(data: bytes, flag: int, upright: bool | None, rgb: bool) -> np.ndarray:
+    """MXNet turns only an image whose size it cannot find beforehand: a TIFF, or a JPEG that is not JFIF."""
+    if upright is None:
+        return _decode(data, flag, rgb, () if data.startswith(b"JFIF\0", 6) else ("JPEG", "TIFF"))
+    return _decode(data, flag, rgb, None if upright else ())
+
+
+def unpack_img(data: bytes, flag: int, upright: bool | None) -> np.ndarray:
+    """MXNet calls the `cv2` package here, which unlike the OpenCV built into it also turns PNGs."""
     if flag not in (AS_STORED, GRAY, COLOUR):
         raise ValueError(f"the colour flag is 1 (colour), 0 (gray) or -1 (as stored), not {flag!r}")
-    stored = _jpeg_frame(data)[2]
-    # OpenCV's gray of a colour JPEG is its luma plane, which no conversion from RGB reproduces.
-    if stored == 1 or (stored == 3 and flag != GRAY):
-        pixels = decode_one(data, "RGB" if stored == 3 or flag == COLOUR else "L", upright)
-        return pixels if rgb else _swap_red_and_blue(pixels)
-    pixels = _by_opencv(data, flag, _measure(data, upright)[2])
-    return _swap_red_and_blue(pixels) if rgb else pixels
+    if upright is None:
+        return _decode(data, flag, False, ("TIFF",) if flag == AS_STORED else ("JPEG", "PNG", "TIFF"))
+    return _decode(data, flag, False, None if upright else ())
 
 
 def pictures(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, mode: str, upright: bool) -> Pictures:
-    """As `Pictures.encoded`. OpenCV takes a block if its gray is needed, or if it beats Pillow to it."""
-    if mode == "L" or (mode == "RGB" and _unusual_pngs(data, starts, sizes)):
-        spans = zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
-        bodies = [data[start:end].tobytes() for start, end in spans]
-        if any(_jpeg_frame(body)[2] != 1 for body in bodies):
-            return _OpenCVPictures(bodies, codec.MODES[mode], upright)
-    return Pictures.encoded(data, starts, sizes, mode, upright)
+    """As `Pictures.encoded`, for the record iterators."""
+    return _IteratorPictures(data, starts, sizes, codec.MODES[mode], upright)
 
 
-def _unusual_pngs(data: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> bool:
-    """Judging the rest by the first, as only speed is at stake."""
-    all_pngs = len(starts) and (data[starts] == png.START[0]).all()
-    return bool(all_pngs) and png.read(data[starts[0] :][: sizes[0]].tobytes(), 3) is None
+class _IteratorPictures(EncodedPictures):
+    gray_of_colour_by_kernels = False
+
+    def open(self, data: bytes) -> codec.Opened:
+        return _open(data, ("JPEG", "TIFF") if self.upright else ())
+
+    def decode(self, opened: codec.Opened) -> np.ndarray | Image.Image:
+        flag, format = _FLAG_OF_CHANNELS[self.channels], opened.header.format
+        # MXNet's iterators read only these four formats.
+        if _same_as_pillow(opened, flag) or (flag != GRAY and format not in ("JPEG", "PNG", "TIFF", "BMP")):
+            return super().decode(opened)
+        try:
+            pixels = opencv.swap_red_and_blue(bands.to_bytes(opened.by_opencv(flag)))
+        except ImageError:
+            return super().decode(opened)
+        return bands.fitted(pixels, pixels.shape[2] in (2, 4), self.channels)
 
 
-class _OpenCVPictures(Pictures):
-    def __init__(self, bodies: list[bytes], channels: int, upright: bool) -> None:
-        super().__init__(len(bodies), channels)
-        self._bodies, self._upright = bodies, upright
-        measures = np.ones((len(bodies), 3), np.int64)
-        for row, body in enumerate(bodies):
-            try:
-                measures[row] = _measure(body, upright)
-            except codec.ImageError as error:
-                self.errors[row] = str(error)
-        self.widths, self.heights, self._orientations = measures.T.copy()
-
-    def take(self, rows: np.ndarray) -> Pictures:
-        return _OpenCVPictures([self._bodies[row] for row in rows], self.channels, self._upright)
-
-    def _image(self, row: int) -> np.ndarray | None:
-        if row not in self.errors:
-            try:
-                flag = GRAY if self.channels == 1 else COLOUR
-                pixels = _by_opencv(self._bodies[row], flag, self._orientations.item(row))
-                if pixels.shape[:2] == (self.heights.item(row), self.widths.item(row)):
-                    return pixels[:, :, ::-1]
-                self.errors[row] = "the image's size is not what its header says"
-            except codec.ImageError as error:
-                self.errors[row] = str(error)
-        return None
-
-
-def _by_opencv(data: bytes, flag: int, orientation: int) -> np.ndarray:
-    """In BGR order."""
-    flags = flag if flag == AS_STORED else flag | cv2().IMREAD_IGNORE_ORIENTATION
-    pixels = cv2().imdecode(np.frombuffer(data, np.uint8), flags)
+def _decode(data: bytes, flag: int, rgb: bool, formats: tuple[str, ...] | None) -> np.ndarray:
+    """Only `formats` are turned upright, as OpenCV does it; with None, all are, as Pillow does."""
+    pixels = None
+    if driver := kernels.serving(1):
+        turn = formats is None or "JPEG" in formats
+        pixels = driver.decode(
+            np.frombuffer(data, np.uint8), 3 if flag == COLOUR else None, turn, flag == GRAY
+        )
     if pixels is None:
-        raise codec.ImageError("cannot decode the image: it is damaged or cut off")
-    pixels = pixels[:, :, None] if pixels.ndim == 2 else pixels
-    return pixels if orientation == 1 else _turned(pixels, orientation)
+        opened = codec.Opened(data) if formats is None else _open(data, formats)
+        if not _same_as_pillow(opened, flag):
+            pixels = opened.by_opencv(flag)
+            return opencv.swap_red_and_blue(pixels) if rgb else pixels
+        gray = flag != COLOUR and opened.header.bands == 1
+        pixels = codec.to_array(opened.decode("L" if gray else "RGB")).copy()
+    return pixels if rgb else opencv.swap_red_and_blue(pixels)
 
 
-def _measure(data: bytes, upright: bool) -> tuple[int, int, int]:
-    """The upright width and height, and the orientation. Pillow reads any header that is not plain."""
-    is_png = data.startswith(png.START) and len(data) >= len(png.START) + 8
-    width, height = struct.unpack_from(">II", data, len(png.START)) if is_png else _jpeg_frame(data)[:2]
-    tagged = upright and any(map(data.__contains__, _PNG_TAGS if is_png else _JPEG_TAGS))
-    if 0 < width * height <= MAX_PIXELS and not tagged:
-        return width, height, 1
-    opened = codec.Opened(data, upright)
-    return *opened.size, opened.orientation
+def _same_as_pillow(opened: codec.Opened, flag: int) -> bool:
+    """OpenCV's gray of a colour JPEG is its luma plane, which no conversion from RGB reproduces."""
+    return opened.header.format == "JPEG" and opened.parsed.components in ((1,) if flag == GRAY else (1, 3))
 
 
-def _jpeg_frame(data: bytes) -> tuple[int, int, int]:
-    """The width, height and channels: zeros unless these bytes begin as an ordinary JPEG does."""
-    at = 2 if data.startswith(b"\xff\xd8") else len(data)
-    while at + 9 < len(data) and data[at] == 0xFF:
-        if 0xC0 <= data[at + 1] <= 0xC2:
-            height, width, channels = struct.unpack_from(">HHB", data, at + 5)
-            return width, height, channels
-        at += 2 + (data[at + 2] << 8 | data[at + 3])
-    return 0, 0, 0
-
-
-def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
-    if pixels.shape[2] < 3:
-        return pixels
-    return cv2().cvtColor(pixels, cv2().COLOR_RGB2BGR if pixels.shape[2] == 3 else cv2().COLOR_RGBA2BGRA)
-
-
-def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    """Upright, for an EXIF orientation."""
-    pixels = pixels.transpose(1, 0, 2) if orientation > 4 else pixels
-    down, across = (-1 if orientation in flipped else 1 for flipped in ((3, 4, 7, 8), (2, 3, 6, 7)))
-    return np.ascontiguousarray(pixels[::down, ::across])
+def _open(data: bytes, formats: tuple[str, ...]) -> codec.Opened:
+    """OpenCV reads no XMP, and in a JPEG looks for EXIF in the first APP1 segment alone."""
+    opened = codec.Opened(data, upright=False)
+    format, file = opened.header.format, opened.parsed
+    if format not in formats:
+        return opened
+    if format == "TIFF":
+        opened.turn_by(file.tagged_orientation)
+        return opened
+    if format == "JPEG":
+        skip = len(jpeg.EXIF)
+        places = [(at + skip, end) for at, end in file.app1[:1] if data.startswith(jpeg.EXIF, at, end)]
+    else:
+        places = [(at, end) for name, at, end in file.chunks if name == b"eXIf"]
+    if places:
+        opened.turn_by(exif.valid(exif.find_orientation(data, *places[0])[0]))
+    return opened

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from recordio.images import opencv
 from recordio.images.codec import ImageError
-from recordio.mx import decoding, opencv
+from recordio.mx import decoding
 from recordio.mx.names import advise
 from recordio.mx.ndarray import NDArray
 from recordio.transforms import Resize
@@ -16,10 +17,12 @@ __all__ = ["imdecode", "imread", "imresize", "resize_short"]
 __getattr__ = advise(__name__)
 
 
-def imdecode(buf: Any, flag: int = 1, to_rgb: Any = 1, out: Any = None, *, upright: bool = False) -> NDArray:
-    """`flag=0` gives one channel. As in MXNet, EXIF rotation is ignored, unless `upright`."""
+def imdecode(
+    buf: Any, flag: int = 1, to_rgb: Any = 1, out: Any = None, *, upright: bool | None = None
+) -> NDArray:
+    """`flag=0` gives one channel. Unless `upright` says, EXIF rotation is applied where MXNet does."""
     data = buf if type(buf) is bytes else memoryview(buf).tobytes()
-    pixels = decoding.decode(data, decoding.COLOUR if flag else decoding.GRAY, upright, to_rgb).view(NDArray)
+    pixels = decoding.imdecode(data, opencv.COLOUR if flag else opencv.GRAY, upright, to_rgb).view(NDArray)
     if out is None:
         return pixels
     out[...] = pixels
@@ -27,7 +30,7 @@ def imdecode(buf: Any, flag: int = 1, to_rgb: Any = 1, out: Any = None, *, uprig
 
 
 def imread(
-    filename: Any, flag: int = 1, to_rgb: Any = 1, out: Any = None, *, upright: bool = False
+    filename: Any, flag: int = 1, to_rgb: Any = 1, out: Any = None, *, upright: bool | None = None
 ) -> NDArray:
     try:
         return imdecode(Path(filename).read_bytes(), flag, to_rgb, out, upright=upright)

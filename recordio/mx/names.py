@@ -28,9 +28,7 @@ _ADVICE = {
 
 
 def advise(module_name: str) -> Callable[[str], Any]:
-    """A `__getattr__` for a module. Importing a missing name from that module gives the same advice."""
-    # `from module import name` hides an AttributeError's text, but asks the finders if it is a package.
-    vars(sys.modules[module_name]).setdefault("__path__", [])
+    """A `__getattr__` for a module."""
 
     def missing(name: str) -> NoReturn:
         raise AttributeError(advice_for(f"{module_name}.{name}"))
@@ -47,13 +45,3 @@ def advice_for(full_name: str) -> str:
     name = full_name.removeprefix(f"{_ROOT}.")
     advice = next(advice for pattern, advice in _ADVICE.items() if re.match(pattern, name))
     return f"mx.{name} is not in {_ROOT}, which only loads data: {advice}"
-
-
-class _LastFinder:
-    @staticmethod
-    def find_spec(name: str, *_: Any) -> None:
-        if name.startswith(f"{_ROOT}."):
-            raise ModuleNotFoundError(advice_for(name))
-
-
-sys.meta_path.append(_LastFinder)

@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from recordio.errors import RecordIOError
+from recordio.images import opencv
 from recordio.images.codec import ImageError
-from recordio.mx import decoding, opencv, streams
+from recordio.mx import decoding, streams
 from recordio.mx.index import KeyList, Offsets
 from recordio.mx.names import advise
 from recordio.records import framing
@@ -243,9 +244,7 @@ def unpack_img(s: bytes, iscolor: int = -1, *, upright: bool | None = None) -> t
     """BGR pixels: -1 as stored, 1 colour, 0 gray. Unless `upright` says, 1 and 0 apply EXIF rotation."""
     header, body = unpack(s)
     try:
-        pixels = decoding.decode(
-            bytes(body), iscolor, iscolor >= 0 if upright is None else upright, rgb=False
-        )
+        pixels = decoding.unpack_img(bytes(body), iscolor, upright)
     except ImageError as error:
         raise ImageError(f"the record with id {header.id}: {error}") from None
     return header, pixels[:, :, 0] if pixels.shape[2] == 1 else pixels

@@ -1,20 +1,55 @@
 """What plain Pillow gives, worked out with none of our code."""
 
 import io
+import struct
 import warnings
+import zlib
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 
 from recordio.images.geometry import Geometry
 from recordio.images.pictures import Pictures
 
 
-def pictures_of(files, mode="RGB", upright=True):
+def png_chunk(name, body):
+    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+
+def jpeg_segment(marker, body):
+    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+
+def turned(orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return exif
+
+
+def tiff_of(*pages, **options):
+    """Each page is HWC values, or those and options of its own."""
+    with tifffile.TiffWriter(out := io.BytesIO(), byteorder=options.pop("byteorder", None)) as writer:
+        for page in pages:
+            values, own = page if isinstance(page, tuple) else (page, {})
+            settings = (
+                {"photometric": "minisblack", "planarconfig": "contig", "metadata": None} | options | own
+            )
+            if values.shape[2] == 1:
+                values, settings["planarconfig"] = values[:, :, 0], None
+            writer.write(
+                values.transpose(2, 0, 1) if settings["planarconfig"] == "separate" else values, **settings
+            )
+    return out.getvalue()
+
+
+def ranges_of(files):
     sizes = np.array([len(file) for file in files], np.int64)
-    return Pictures.encoded(
-        np.frombuffer(b"".join(files), np.uint8), sizes.cumsum() - sizes, sizes, mode, upright
-    )
+    return np.frombuffer(b"".join(files), np.uint8), sizes.cumsum() - sizes, sizes
+
+
+def pictures_of(files, mode="RGB", upright=True):
+    return Pictures.encoded(*ranges_of(files), mode, upright)
 
 
 def whole(pictures):

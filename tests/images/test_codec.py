@@ -2,7 +2,6 @@ import io
 import struct
 import subprocess
 import sys
-import zlib
 
 import numpy as np
 import pytest
@@ -10,23 +9,13 @@ from PIL import Image
 
 from recordio import limits
 from recordio.images import codec
-from tests.images.support import opened
+from tests.images.support import opened, png_chunk, turned
 from tests.support import IMAGES, decoded, encoded, needs_images, picture
-
-
-def png_chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
 def png_claiming(width, height):
     data = encoded(picture(0), "PNG")
     return data[:8] + png_chunk(b"IHDR", struct.pack(">II", width, height) + data[24:29]) + data[33:]
-
-
-def turned(orientation):
-    exif = Image.Exif()
-    exif[0x0112] = orientation
-    return exif
 
 
 @needs_images
@@ -126,3 +115,13 @@ for format, more in (("JPEG", {"exif": b"Exif\\0\\0II*\\0\\x08\\0\\0\\0\\x05\\0c
 """
     printed = subprocess.check_output([sys.executable, "-W", "error", "-c", script], text=True)
     assert printed.split() == ["7", "UserWarning", "10", "DecompressionBombWarning"]
+
+
+def test_importing_installs_no_hook_and_no_filter():
+    script = """
+import sys, warnings, numpy, PIL.Image
+before = list(sys.meta_path), list(warnings.filters), PIL.Image.MAX_IMAGE_PIXELS
+import recordio.mx, recordio.images.codec
+assert before == (sys.meta_path, warnings.filters, PIL.Image.MAX_IMAGE_PIXELS)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -97,13 +97,11 @@ def test_arrays_of_any_strides_are_read():
     )
 
 
-def test_masks_keep_their_type_and_only_resize_by_nearest():
+def test_masks_keep_their_type():
     mask = np.random.default_rng(0).integers(0, 1 << 20, (50, 70), np.int32)
     pictures = Pictures.decoded([mask] * 8)
     geometry = random_geometry(pictures, 2, filter="nearest")
     assert_renders_as_pillow(pictures, [Image.fromarray(mask)] * 8, geometry)
-    with pytest.raises(ValueError, match="nearest"):
-        pictures.render(random_geometry(pictures, 2))
 
 
 def test_bad_rows_are_named_and_render_as_zeros():

@@ -8,15 +8,18 @@ import pytest
 from PIL import Image
 
 from recordio.images import codec, png
-from tests.images.support import assert_renders_as_pillow, opened, pictures_of, random_geometry, whole
+from tests.images.support import (
+    assert_renders_as_pillow,
+    opened,
+    pictures_of,
+    png_chunk,
+    random_geometry,
+    whole,
+)
 
 pytestmark = pytest.mark.usefixtures("with_kernels")
 
 CHANNELS = {0: 1, 4: 2, 2: 3, 6: 4}  # By colour type.
-
-
-def chunk(name, body):
-    return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
 
 
 def made(rng, colour, spoil=lambda part, data: data):
@@ -29,9 +32,9 @@ def made(rng, colour, spoil=lambda part, data: data):
     cut = rng.randint(0, len(stream))
     header = spoil("header", struct.pack(">IIBBBBB", width, height, 8, colour, 0, 0, 0))
     profile = spoil("profile", b"ICC\0\0" + zlib.compress(bytes(100)))
-    chunks = [(b"IHDR", header), (b"gAMA", b"\0\0\xb1\x8f"), (b"iCCP", profile)]
+    chunks = [(b"IHDR", header), (b"gAMA", b"\0\0\xb1\x8f"), (b"iCCP", profile), (b"tEXt", b"Title\0A")]
     chunks += [(b"IDAT", stream[:cut]), (b"IDAT", stream[cut:])]
-    return spoil("file", png.START[:8] + b"".join(chunk(*parts) for parts in chunks) + png.END)
+    return spoil("file", png.START[:8] + b"".join(png_chunk(*parts) for parts in chunks) + png.END)
 
 
 @pytest.mark.parametrize(("mode", "colours"), [("RGB", [0, 2, 4, 6]), ("L", [0, 4])])

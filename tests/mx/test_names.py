@@ -49,13 +49,6 @@ def test_other_names_say_what_to_use(name, advice):
     parent, _, last = f"recordio.mx.{name}".rpartition(".")
     with pytest.raises(AttributeError, match=advice):
         getattr(sys.modules[parent], last)
-    for statement in (
-        f"from {parent} import {last}",
-        f"import {parent}.{last}",
-        f"from {parent}.{last} import x",
-    ):
-        with pytest.raises(ImportError, match=advice):
-            exec(statement)
 
 
 def test_nothing_heavy_is_imported_before_it_is_used():

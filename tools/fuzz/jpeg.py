@@ -23,7 +23,7 @@ from recordio.images.compiled import driver, entries, jobs
 
 BATCH = 32
 SLOT = 128 * mmap.PAGESIZE  # For one file, or one image's pixels.
-AREAS = entries.BENCH_AREAS + entries.LANES
+AREAS = entries.WORK_AREAS + entries.LANES
 MOST_PIXELS = 1 << 17  # A mutated size can be any; beyond this Pillow would take too long.
 SPECIAL = [0, 1, 2, 4, 8, 0x0F, 0x11, 0x12, 0x21, 0x22, 0x7F, 0x80, 0xC0, 0xC4, 0xD0, 0xD1, 0xD9, 0xDA, 0xFF]
 

@@ -49,12 +49,15 @@ def release_memory() -> None:
 
 
 def probe(
-    data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, upright: bool
+    data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, upright: bool, only_gray: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[int]]:
     """The sources for these byte ranges, their widths and heights, and the rows that are declined."""
     sources = np.empty((jobs.SOURCE_FIELDS, len(starts)), np.int64)
     sources[jobs.OFFSET], sources[jobs.NBYTES] = starts, sizes
-    kinds = sources[jobs.KIND].tolist() if _probe(data, sources, upright) else []
+    declined = _probe(data, sources, upright)
+    if only_gray and 3 in sources[jobs.COMPONENTS].tolist():
+        sources[jobs.KIND, sources[jobs.COMPONENTS] == 3], declined = jobs.DECLINED, True
+    kinds = sources[jobs.KIND].tolist() if declined else []
     rows = [row for row, kind in enumerate(kinds) if kind == jobs.DECLINED]
     return sources, sources[jobs.WIDTH], sources[jobs.HEIGHT], rows
 
@@ -131,12 +134,15 @@ def render(
 _PLAIN = {channels: style(channels) for channels in (1, 3)}
 
 
-def decode(data: np.ndarray, channels: int, upright: bool) -> np.ndarray | None:
-    """One whole JPEG as HWC pixels, or None if it is declined."""
+def decode(
+    data: np.ndarray, channels: int | None, upright: bool, only_gray: bool = False
+) -> np.ndarray | None:
+    """One whole JPEG as HWC pixels, or None if it is declined. With no `channels`, it keeps its own."""
     sources = np.zeros((jobs.SOURCE_FIELDS, 1), np.int64)
     sources[jobs.NBYTES, 0] = len(data)
-    if _probe(data, sources, upright):
+    if _probe(data, sources, upright) or (only_gray and sources.item(jobs.COMPONENTS) > 1):
         return None
+    channels = channels or sources.item(jobs.COMPONENTS)
     width, height = sources.item(jobs.WIDTH), sources.item(jobs.HEIGHT)
     out = np.empty((height, width, channels), np.uint8)
     whole = np.array((0, 0, width, height, width, height, 0, 0, width, height, 0, 0), np.int64)[:, None]

@@ -8,9 +8,9 @@ from recordio.images.compiled.memory import record
 from recordio.jit import Record, kernel
 
 # The rows of the table of sources. KIND is one of the three below it. The size is upright.
-KIND, WIDTH, HEIGHT, ORIENTATION, OFFSET, NBYTES = range(6)
+KIND, WIDTH, HEIGHT, ORIENTATION, OFFSET, NBYTES, COMPONENTS = range(7)
 DECLINED, JPEG, PIXELS = range(3)
-# Decoded pixels have, in place of OFFSET and NBYTES, an address and three strides.
+# Decoded pixels have, in place of the last three, an address and three strides.
 PLACE = OFFSET
 SOURCE_FIELDS = PLACE + 4
 

@@ -30,11 +30,6 @@ def big_u16(at: Vector) -> Vector:
 
 
 @inline
-def big_u32(at: Vector) -> Vector:
-    return load(at, np.uint32).byteswap().astype(np.int64)
-
-
-@inline
 def address(array: Vector) -> Vector:
     return array
 

@@ -8,22 +8,22 @@ from recordio.images.compiled.resize import resize_axis
 from recordio.jit import Record, kernel
 
 # Three areas of one size: two that the stages write to in turn, and a spare for their own use.
-BENCH_AREAS = 3
-BENCH = record("areas", "area_size", "turn", style=STYLE, target=STRIDED)
+WORK_AREAS = 3
+STAGING = record("areas", "area_size", "turn", style=STYLE, target=STRIDED)
 
 # A bit for each EXIF orientation whose upright x or y runs backwards in the stored image.
 _BACKWARDS_X, _BACKWARDS_Y = 0b0_1100_1100, 0b1_1001_1000
 
 
 @kernel
-def next_area(bench: Record) -> int:
-    bench.turn ^= 1
-    return bench.areas + bench.turn * bench.area_size
+def next_area(staging: Record) -> int:
+    staging.turn ^= 1
+    return staging.areas + staging.turn * staging.area_size
 
 
 @kernel
-def spare_area(bench: Record) -> int:
-    return bench.areas + 2 * bench.area_size
+def spare_area(staging: Record) -> int:
+    return staging.areas + 2 * staging.area_size
 
 
 @kernel
@@ -38,15 +38,15 @@ def stored_region(job: Record) -> tuple[int, int, int, int]:
 
 
 @kernel
-def finish(bench: Record, planes: Planes, job: Record, style: Record) -> None:
+def finish(staging: Record, planes: Planes, job: Record, style: Record) -> None:
     x, y = job.x, job.y
     if job.orientation > 4:
-        planes = transposed(planes, next_area(bench))
+        planes = transposed(planes, next_area(staging))
     flip_x, flip_y = _BACKWARDS_X >> job.orientation & 1, _BACKWARDS_Y >> job.orientation & 1
     if flip_x or flip_y:
-        flipped = new_planes(next_area(bench), planes.width, planes.height, planes.channels)
-        _aim(bench, flipped, 0, 0)
-        write(planes, bench.target, bench.style, flip_x > 0, flip_y > 0)
+        flipped = new_planes(next_area(staging), planes.width, planes.height, planes.channels)
+        _target(staging, flipped, 0, 0)
+        write(planes, staging.target, staging.style, flip_x > 0, flip_y > 0)
         planes = flipped
 
     # Each pass rounds to bytes, so their order shows in the result.
@@ -55,25 +55,27 @@ def finish(bench: Record, planes: Planes, job: Record, style: Record) -> None:
     for _ in range(2):
         axis = y if vertical else x
         if axis.resized != axis.crop_size:
-            planes = resize_axis(planes, axis, vertical, style.filter, next_area(bench), spare_area(bench))
+            planes = resize_axis(
+                planes, axis, vertical, style.filter, next_area(staging), spare_area(staging)
+            )
         vertical = not vertical
 
     if planes.width < x.size or planes.height < y.size:
-        canvas = new_planes(next_area(bench), x.size, y.size, style.channels)
+        canvas = new_planes(next_area(staging), x.size, y.size, style.channels)
         for line in range(y.size * style.channels):
             fill = style.fill[line % style.channels]
             for at in range(canvas.pitch):
                 set_u8(canvas.address + line * canvas.pitch + at, fill)
-        _aim(bench, canvas, x.seen_start - x.start, y.seen_start - y.start)
-        write(planes, bench.target, bench.style, False, False)
+        _target(staging, canvas, x.seen_start - x.start, y.seen_start - y.start)
+        write(planes, staging.target, staging.style, False, False)
         planes = canvas
     write(planes, job.target, style, x.flip != 0, y.flip != 0)
 
 
 @kernel
-def _aim(bench: Record, canvas: Planes, left: int, top: int) -> None:
-    """Make the bench's own target and style those of a place in `canvas`."""
-    target = bench.target
+def _target(staging: Record, canvas: Planes, left: int, top: int) -> None:
+    """Make the staging record's own target and style those of a place in `canvas`."""
+    target = staging.target
     target.channel, target.row, target.column = canvas.pitch, canvas.channels * canvas.pitch, 1
     target.address = canvas.address + top * target.row + left
-    bench.style.channels, bench.style.itemsize = canvas.channels, 1
+    staging.style.channels, staging.style.itemsize = canvas.channels, 1

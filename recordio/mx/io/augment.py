@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from recordio import transforms as T
+from recordio.images import opencv
 from recordio.limits import MAX_PIXELS
 from recordio.loading.options import at_least
-from recordio.mx import opencv
+from recordio.mx.io import effects
 from recordio.mx.io.parameters import Parameters, ignore
 from recordio.randomness import Dice, Draws
 from recordio.rows import DamagedRows
@@ -140,7 +141,7 @@ class Affine(Step):
         width, height = np.maximum(1, after.astype(np.int64))
         _check_pixels(width, height)
         fills = [p.fill_value] * len(canvas)
-        canvas.map(opencv.warp, matrices, width.tolist(), height.tolist(), self.methods(draws), fills)
+        canvas.map(effects.warp, matrices, width.tolist(), height.tolist(), self.methods(draws), fills)
 
 
 class PlainCrop(Step):
@@ -207,7 +208,7 @@ class ShiftHLS(Step):
         shares = (draws.uniform(3) + 4 * draws.uniform(3)) / 5
         most = np.array([[self.p.random_h], [self.p.random_l], [self.p.random_s]])
         shifts = (most * (2 * shares - 1)).astype(int).T.tolist()
-        canvas.map(lambda image, shift: opencv.shift_hls(_array(image), *shift), shifts)
+        canvas.map(lambda image, shift: effects.shift_hls(_array(image), *shift), shifts)
 
 
 class Lighting(Step):
@@ -215,7 +216,7 @@ class Lighting(Step):
         def change(image: np.ndarray, dice: Dice) -> np.ndarray:
             noise = _LIGHTING @ [dice.normal() * self.p.pca_noise for _ in range(3)]
             amounts = _GRAY_WEIGHTS @ noise if image.shape[2] == 1 else noise
-            return opencv.add(image, list(map(math.floor, amounts)))
+            return effects.add(image, list(map(math.floor, amounts)))
 
         canvas.map(lambda image, dice: change(_array(image), dice), draws.dice())
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from recordio import transforms as T
-from recordio.mx import opencv
+from recordio.mx.io import effects
 from recordio.mx.io.augment import ResizeShort, Step, between
 from recordio.mx.io.parameters import CROP_BOUNDS, Parameters
 from recordio.randomness import Draws
@@ -179,7 +179,7 @@ def _recolour(seen: list[int], amounts: list[float], frame: np.ndarray) -> np.nd
     left, top, right, bottom = seen
     image, shifts, contrast = frame[top:bottom, left:right], list(map(int, amounts[:3])), amounts[3]
     if image.size and any(shifts):
-        image[...] = opencv.shift_hls(image, *shifts)
+        image[...] = effects.shift_hls(image, *shifts)
     if image.size and abs(contrast) > 1e-3:
-        image[...] = opencv.multiply(image, 1 + contrast)
+        image[...] = effects.multiply(image, 1 + contrast)
     return frame

@@ -12,6 +12,7 @@ import numpy as np
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.mx import streams
 from recordio.records import framing
+from recordio.records.listing import UNFINISHED, list_files
 from recordio.records.reader import Reader
 from recordio.records.shards import Block, Shards, find_files
 from recordio.storage.files import is_url
@@ -74,10 +75,13 @@ def _by_expression(path: str) -> list[str]:
     if is_url(path) or os.path.exists(path):
         return []
     try:
-        fits, files = re.compile(pattern).fullmatch, find_files(os.path.join(glob.escape(folder), "*"))
+        fits, listing = re.compile(pattern).fullmatch, list_files(os.path.join(glob.escape(folder), "*"))
     except (re.error, OSError):
         return []
-    return [file for file in files if fits(os.path.basename(file))]
+    for gap in listing.gaps:
+        if fits(os.path.basename(str(gap.path)).removesuffix(UNFINISHED)):
+            raise gap
+    return [file for file in listing.files if fits(os.path.basename(file))]
 
 
 def _every_record(path: str) -> Reader:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordio.images import opencv
 from recordio.loading.options import at_least
-from recordio.mx import opencv
 from recordio.samples.dataset import one_of
 
 Parameters = SimpleNamespace

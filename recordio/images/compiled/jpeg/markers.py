@@ -1,15 +1,34 @@
-"""The header. It is accepted only if both Pillow's parser and libjpeg's take it, and read it as we do."""
+"""The tables of a header. It is accepted only if both Pillow and libjpeg take it, and read it as we do."""
 
 import numpy as np
 
 from recordio import limits
-from recordio.images.compiled.jpeg.exif import ABSENT, UNSURE, exif_orientation, xmp_may_turn
-from recordio.images.compiled.memory import big_u16, record, starts_with, u8
+from recordio.images import exif, jpeg
+from recordio.images.compiled.memory import address, big_u16, record, starts_with, u8
+from recordio.images.jpeg import (
+    APP0,
+    APP1,
+    APP2,
+    APP13,
+    APP14,
+    APP15,
+    COM,
+    DHT,
+    DQT,
+    DRI,
+    SOF0,
+    SOF1,
+    SOI,
+    SOS,
+)
 from recordio.jit import Record, kernel
 
-SOF0, SOF1, DHT, RST0, SOI, EOI, SOS, DQT, DRI = 0xC0, 0xC1, 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
-APP0, APP1, APP2, APP13, APP14, APP15, COM = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xEF, 0xFE
+segment_at, frame_at = kernel(jpeg.segment_at), kernel(jpeg.frame_at)
+find_orientation, _ = kernel(exif.find_orientation), kernel(exif.number)
 
+UNSURE = -1
+
+_MAX_SEGMENTS = 1000
 _MAX_SIDE = 65500  # libjpeg's limits.
 MAX_MCU_BLOCKS = 10
 
@@ -17,33 +36,38 @@ MAX_MCU_BLOCKS = 10
 CODING = np.dtype([(name, np.int64) for name in ("across", "down", "quantisers", "dc_codes", "ac_codes")])
 HEADER = record(
     *("width", "height", "components", "restart_interval", "scan", "end"),
-    *("exif", "exif_end", "xmp", "xmp_end"),
+    *("first_app1", "exif", "exif_end", "xmp", "xmp_end"),  # Addresses too.
     codings=(CODING, 3),
     tables=(np.int64, 12),  # Four each of quantisers, DC codes and AC codes.
 )
 
-_is_jfif, _is_exif, _is_adobe = starts_with(b"JFIF"), starts_with(b"Exif\0\0"), starts_with(b"Adobe")
-_is_xmp, _is_icc = starts_with(b"http://ns.adobe.com/xap/1.0/\0"), starts_with(b"ICC_PROFILE\0")
-_is_resource = starts_with(b"8BIM")
+_is_jfif, _is_exif, _is_adobe = starts_with(b"JFIF"), starts_with(jpeg.EXIF), starts_with(b"Adobe")
+_is_xmp, _is_icc = starts_with(jpeg.XMP), starts_with(b"ICC_PROFILE\0")
+_is_resource, _is_xmp_orientation = starts_with(b"8BIM"), starts_with(exif.XMP_ORIENTATION)
 
 
 @kernel
-def read_header(header: Record, at: int, end: int) -> bool:
-    """Parse the file in [at, end). Each segment is checked to lie in it, and each read in its segment."""
-    if end - at < 2 or big_u16(at) != 0xFF00 | SOI:
+def read_header(header: Record, file: np.ndarray) -> bool:
+    """Each segment is checked to lie in the file, and each read in its segment."""
+    start = address(file)
+    if len(file) < 2 or big_u16(start) != 0xFF00 | SOI:
         return False
-    at += 2
     header.tables[:] = 0
-    header.restart_interval = header.exif = header.xmp = header.xmp_end = frame = 0
-    jfif, transform = False, 1
-    while at + 4 <= end and u8(at) == 0xFF:
-        marker, size, body = u8(at + 1), big_u16(at + 2) - 2, at + 4
-        at = body + size
-        if size < 0 or at > end:
+    header.restart_interval = header.first_app1 = header.exif = header.xmp = header.xmp_end = frame = 0
+    jfif, transform, at = False, 1, 2
+    for _ in range(_MAX_SEGMENTS):
+        marker, first, at = segment_at(file, at)
+        body, size, end = start + first, at - first, start + at
+        if size < 0 or at > len(file):
             return False
+        if marker == APP1 and not header.first_app1:
+            header.first_app1 = body
         if marker == SOS:
-            header.scan, header.end = at, end
-            if frame == 0 or size != 4 + 2 * u8(frame + 5) or not _read_frame(header, frame, body):
+            header.scan, header.end = end, start + len(file)
+            if frame == 0 or size != 4 + 2 * u8(frame + 5):
+                return False
+            bits, header.width, header.height, header.components = frame_at(file, frame - start)
+            if bits != 8 or not _read_components(header, frame, body):
                 return False
             return header.components == 1 or jfif or (transform == 1 and u8(frame + 6) != 0x52)  # Not RGB.
         if marker in (SOF0, SOF1):
@@ -51,7 +75,7 @@ def read_header(header: Record, at: int, end: int) -> bool:
                 return False
             frame = body
         elif marker in (DQT, DHT):
-            if not _read_tables(header, marker == DHT, body, at):
+            if not _read_tables(header, marker == DHT, body, end):
                 return False
         elif marker == DRI and size == 2:
             header.restart_interval = big_u16(body)
@@ -62,9 +86,9 @@ def read_header(header: Record, at: int, end: int) -> bool:
         elif marker == APP1 and size >= 6 and _is_exif(body):
             if header.exif:
                 return False
-            header.exif, header.exif_end = body + 6, at
+            header.exif, header.exif_end = body + 6, end
         elif marker == APP1 and size >= 29 and _is_xmp(body):
-            header.xmp, header.xmp_end = body, at
+            header.xmp, header.xmp_end = body, end
         elif marker == APP14 and size >= 5 and _is_adobe(body):
             if size < 12:
                 return False
@@ -75,12 +99,27 @@ def read_header(header: Record, at: int, end: int) -> bool:
 
 
 @kernel
-def read_orientation(header: Record, upright: bool) -> int:
-    """1 to 8, or UNSURE."""
-    orientation = exif_orientation(header.exif, header.exif_end) if header.exif else ABSENT
-    if orientation == ABSENT:
-        return UNSURE if upright and xmp_may_turn(header.xmp, header.xmp_end) else 1
-    return orientation if upright or orientation == UNSURE else 1
+def read_orientation(header: Record, file: np.ndarray) -> int:
+    """1 to 8, or UNSURE where Pillow or OpenCV could read another."""
+    found, plain = exif.ABSENT, True
+    if header.exif:
+        found, plain = find_orientation(file, header.exif - address(file), header.exif_end - address(file))
+    if not plain or (found == exif.ABSENT and _xmp_may_turn(header.xmp, header.xmp_end)):
+        return UNSURE
+    if 2 <= found <= 8:
+        return found if header.exif == header.first_app1 + 6 else UNSURE
+    return 1
+
+
+@kernel
+def _xmp_may_turn(start: int, end: int) -> bool:
+    """Whether the XMP packet in [start, end) names an orientation other than 1."""
+    for at in range(start, end - 17):
+        if _is_xmp_orientation(at):
+            digit = at + (18 if u8(at + 16) == 0x3D else 17)  # After `="`, or after `>`.
+            if digit < end and 0x32 <= u8(digit) <= 0x38:
+                return True
+    return False
 
 
 @kernel
@@ -109,13 +148,12 @@ def _read_tables(header: Record, huffman: bool, at: int, end: int) -> bool:
 
 
 @kernel
-def _read_frame(header: Record, frame: int, scan: int) -> bool:
-    height, width, components = big_u16(frame + 1), big_u16(frame + 3), u8(frame + 5)
-    if u8(frame) != 8 or components not in (1, 3) or u8(scan) != components:
+def _read_components(header: Record, frame: int, scan: int) -> bool:
+    width, height, components = header.width, header.height, header.components
+    if components not in (1, 3) or u8(scan) != components:
         return False
     if min(width, height) == 0 or max(width, height) > _MAX_SIDE or width * height > limits.MAX_PIXELS:
         return False
-    header.width, header.height, header.components = width, height, components
     blocks, previous = 0, -1
     for index in range(components):
         coding, luma, spec = header.codings[index], header.codings[0], frame + 6 + 3 * index

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from recordio.images.compiled.jpeg.markers import EOI, RST0
 from recordio.images.compiled.memory import address, copy_64, record, set_u8, u8
 from recordio.images.compiled.vectors import Vector, inline, load, store
+from recordio.images.jpeg import EOI, RST0
 from recordio.jit import Record, kernel
 
 BAND_BLOCKS = 60  # The most that are decoded between two looks at the stream.

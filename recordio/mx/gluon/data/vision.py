@@ -27,7 +27,7 @@ class ImageRecordDataset(RecordFileDataset):
         flag: int = 1,
         transform: Callable[[Any, Any], Any] | None = None,
         *,
-        upright: bool = False,
+        upright: bool | None = None,
     ) -> None:
         super().__init__(filename)
         self._flag, self._transform, self._upright = flag, transform, upright

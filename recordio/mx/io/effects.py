@@ -1,36 +1,17 @@
-"""MXNet's pixels, which are OpenCV's: filters and colour spaces."""
+"""The record iterators' warps and changes of colour, with OpenCV's arithmetic."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-NEAREST, LINEAR, CUBIC, AREA, LANCZOS = range(5)
-AUTOMATIC, RANDOM = 9, 10
-METHODS = (NEAREST, LINEAR, CUBIC, AREA, LANCZOS, AUTOMATIC, RANDOM)
+from recordio.images.opencv import AREA, LINEAR, NEAREST, cv2, filter_for
 
 _FIXED_POINT, _SUBPIXELS = 1024, 32
 
 
-@cache
-def cv2() -> Any:
-    import cv2
-
-    # Our threads take an image each, so OpenCV's own would only compete with them.
-    cv2.setNumThreads(1)
-    return cv2
-
-
-def resize(pixels: np.ndarray, width: int, height: int, method: int) -> np.ndarray:
-    if pixels.shape[:2] == (height, width):
-        return pixels
-    resized = cv2().resize(pixels, (width, height), interpolation=_filter(method, pixels, width, height))
-    return resized.reshape(height, width, *pixels.shape[2:])
-
-
 def warp(pixels: np.ndarray, matrix: np.ndarray, width: int, height: int, method: int, fill: int) -> Any:
     """`warpAffine` as it was up to OpenCV 4.11, which placed each pixel to the nearest 32nd."""
-    method = _filter(method, pixels, width, height)
+    method = filter_for(method, pixels, width, height)
     steps = 1 if method == NEAREST else _SUBPIXELS
     unit = _FIXED_POINT // steps
     maps = []
@@ -58,11 +39,3 @@ def add(pixels: np.ndarray, amounts: list[int]) -> np.ndarray:
 
 def multiply(pixels: np.ndarray, factor: float) -> np.ndarray:
     return cv2().convertScaleAbs(pixels, alpha=max(0, factor)).reshape(pixels.shape)
-
-
-def _filter(method: int, pixels: np.ndarray, width: int, height: int) -> int:
-    if method != AUTOMATIC:
-        return method
-    if width > pixels.shape[1] and height > pixels.shape[0]:
-        return CUBIC
-    return AREA if width < pixels.shape[1] and height < pixels.shape[0] else LINEAR

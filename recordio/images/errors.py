@@ -1,0 +1,21 @@
+"""The one error of this package."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from recordio.errors import RecordIOError
+
+
+class ImageError(RecordIOError):
+    """Bytes that cannot be decoded. Callers add the file and the key."""
+
+
+@contextmanager
+def as_image_error(what: str) -> Iterator[None]:
+    """On bad data, the libraries raise errors of any type."""
+    try:
+        yield
+    except (ImageError, MemoryError):
+        raise
+    except Exception as error:
+        raise ImageError(f"{what}: {error}") from error
