@@ -46,6 +46,7 @@ class Header(NamedTuple):
     palette: bool = False
     pages: int = 1  # Of a TIFF, not counting previews.
     whole: bool = False  # A JPEG or PNG with its end marker. Only decoding tells for the rest.
+    progressive: bool = False  # Such a JPEG takes memory for all its coefficients.
 
     @property
     def colours(self) -> int:
@@ -104,9 +105,8 @@ def _plugin(format: str) -> type[ImageFile.ImageFile]:
 def _jpeg(data: bytes, upright: bool) -> tuple[Header, Any]:
     file = jpeg.read(data)
     orientation = exif.orientation(*jpeg.metadata(data, file)) if upright and file.app1 else 1
-    return Header(
-        "JPEG", file.width, file.height, orientation, min(file.components, 3), whole=file.whole
-    ), file
+    size, bands = (file.width, file.height), min(file.components, 3)
+    return Header("JPEG", *size, orientation, bands, whole=file.whole, progressive=file.progressive), file
 
 
 def _png(data: bytes, upright: bool) -> tuple[Header, Any]:

@@ -20,6 +20,7 @@ class Jpeg(NamedTuple):
     width: int
     height: int
     components: int
+    progressive: bool
     app1: list[tuple[int, int]]  # Where the body of each segment of EXIF or XMP starts and ends.
     whole: bool  # Of a usual kind, with its end marker.
 
@@ -56,7 +57,9 @@ def read(data: bytes) -> Jpeg:
         most = min(limits.MAX_JPEG_SCANS, limits.MAX_SCANNED_PIXELS // max(1, width * height))
         limits.require(scans, most, f"scans for a JPEG of {width} x {height}")
     # Only after the header, since a thumbnail in it has an end marker of its own.
-    return Jpeg(width, height, components, app1, kind <= 0xC2 and data.rfind(b"\xff\xd9", end) > 0)
+    return Jpeg(
+        width, height, components, kind & 3 == 2, app1, kind <= 0xC2 and data.rfind(b"\xff\xd9", end) > 0
+    )
 
 
 def metadata(data: bytes, jpeg: Jpeg) -> tuple[bytes, bytes]:

@@ -104,7 +104,9 @@ def test_unusual_images_match_mxnet(tmp_path):
     subprocess.run([os.environ["RECORDIO_MXNET_PYTHON"], "-c", theirs], cwd=tmp_path, check=True)
     exec(SCRIPT, ours := given | {"mx": mx})
     for name, wanted in np.load(tmp_path / "theirs.npz").items():
-        # The libjpeg in MXNet's iterators does not interpolate chroma that is halved only in height.
-        tolerance = 2 * ("iterator" in name and name.startswith(("jpeg_baseline_440", "jpeg_sampling_mixed")))
+        # The libjpeg built into MXNet does not interpolate chroma that is halved only in height.
+        tolerance = 2 * (
+            "unpack" not in name and name.startswith(("jpeg_baseline_440", "jpeg_sampling_mixed"))
+        )
         assert ours["results"][name].shape == wanted.shape, name
         np.testing.assert_allclose(ours["results"][name], wanted, atol=tolerance, err_msg=name)
