@@ -7,22 +7,27 @@ if TYPE_CHECKING:
     from recordio import transforms
     from recordio.batch import DataBatch
     from recordio.errors import CorruptRecordError, RecordIOError
+    from recordio.fields.coordinates import Boxes, Keypoints
+    from recordio.fields.images import EncodedImage
+    from recordio.fields.masks import Mask, Masks
     from recordio.loading.collate import NoOpCollate, Stack
+    from recordio.loading.dataset import Dataset
     from recordio.loading.gathering import gather
     from recordio.loading.iterator import RecordIter
     from recordio.order import Chunks
     from recordio.records.reader import Reader
-    from recordio.samples.dataset import Dataset
-    from recordio.samples.fields import EncodedImage, Mask
-    from recordio.samples.writer import Writer
+    from recordio.sources.rec.writer import Writer
 
 __all__ = [
+    "Boxes",
     "Chunks",
     "CorruptRecordError",
     "DataBatch",
     "Dataset",
     "EncodedImage",
+    "Keypoints",
     "Mask",
+    "Masks",
     "NoOpCollate",
     "Reader",
     "RecordIOError",
@@ -34,18 +39,21 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Boxes": "fields.coordinates",
     "Chunks": "order",
     "CorruptRecordError": "errors",
     "DataBatch": "batch",
-    "Dataset": "samples.dataset",
-    "EncodedImage": "samples.fields",
-    "Mask": "samples.fields",
+    "Dataset": "loading.dataset",
+    "EncodedImage": "fields.images",
+    "Keypoints": "fields.coordinates",
+    "Mask": "fields.masks",
+    "Masks": "fields.masks",
     "NoOpCollate": "loading.collate",
     "Reader": "records.reader",
     "RecordIOError": "errors",
     "RecordIter": "loading.iterator",
     "Stack": "loading.collate",
-    "Writer": "samples.writer",
+    "Writer": "sources.rec.writer",
     "gather": "loading.gathering",
 }
 

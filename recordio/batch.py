@@ -55,6 +55,8 @@ class DataBatch:
     names: tuple[str, ...] | None = ()
     # For each array field, the rows' lengths before they were padded to one.
     lengths: dict[str, np.ndarray] = field(default_factory=dict)
+    # For each field that samples may lack, which rows have it.
+    present: dict[str, np.ndarray] = field(default_factory=dict)
     # Whether the samples, or a collate function's result, were a "tuple", a "dict" or a "single" value.
     form: str = "tuple"
 
@@ -112,6 +114,7 @@ class DataBatch:
             num_batch_padd=0,
             position=self.position[:real],
             lengths=_first_rows(self.lengths, real, rows),
+            present=_first_rows(self.present, real, rows),
         )
 
     def __getitem__(self, name: str) -> Any:

@@ -1,14 +1,20 @@
 """JAX's face of the loader: `for images, labels, mask in recordio.jax.Loader("train.rec", 64)`."""
 
-from collections.abc import Callable
-from typing import Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal
 
 import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from recordio.arguments import keywords_of, suggesting
+from recordio.fields.arrays import exactly
 from recordio.loading.adapting import Adapter, each_value
-from recordio.loading.collate import NoOpCollate, exactly
+from recordio.loading.collate import NoOpCollate
+from recordio.loading.dataset import Channels
+from recordio.loading.options import OTHER_LOADERS_NAMES
+from recordio.order import Chunks, LastBatch
 
 __all__ = ["Loader"]
 
@@ -24,6 +30,7 @@ class Loader(Adapter):
 
     _last_batch = "pad"
 
+    @suggesting(OTHER_LOADERS_NAMES)
     def __init__(
         self,
         source: Any,
@@ -32,19 +39,50 @@ class Loader(Adapter):
         drop_last: bool = False,
         lengths: bool = False,
         sharding: NamedSharding | None = None,
-        **options: Any,
+        transform: Any = None,
+        data_shape: Sequence[int] | None = None,
+        layout: Literal["NCHW", "NHWC"] = "NCHW",
+        channels: Channels | None = None,
+        label_dtype: Any = "auto",
+        shuffle: bool | Literal["chunks"] | Chunks = False,
+        seed: int = 0,
+        weights: Any = None,
+        last_batch: LastBatch | None = None,
+        pad_value: Any = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: int = 100,
+        collate: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        upright: bool = True,
+        depth: Literal[8, 16] | None = None,
+        decode: Callable[[bytes], Any] | None = None,
+        kind: str | None = None,
+        label_width: int | None = None,
+        box_units: Literal["fractions", "pixels"] = "fractions",
+        manifest: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+        service: str | Sequence[str] | None = None,
+        token: str | None = None,
+        timeout: float | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
+        options = keywords_of(locals())
+        del options["sharding"]
         if sharding is None:
             sharding = NamedSharding(Mesh(np.array(jax.devices()), ("batch",)), PartitionSpec("batch"))
         if not isinstance(sharding, NamedSharding) or any(sharding.spec[1:]):
             raise ValueError(f"sharding is a NamedSharding that splits only the first axis, not {sharding}")
         self.sharding = NamedSharding(sharding.mesh, PartitionSpec(*sharding.spec[:1]))
         shares, own = _shares(self.sharding)
-        if "num_parts" not in options:
-            options = {"num_parts": len(shares), "part_index": shares.index(own)} | options
+        if part_index is None:
+            options["part_index"] = shares.index(own) if num_parts is None else 0
+        options["num_parts"] = len(shares) if num_parts is None else num_parts
         self._global_parts = len(shares)
         self._shapes: list[tuple[int, ...]] = []
-        super().__init__(source, batch_size, drop_last, True, lengths, **options)
+        super().__init__(padded=True, **options)
         if self.batch_size % len(own):
             raise ValueError(f"batch_size={self.batch_size} cannot be split evenly over {len(own)} devices")
         if self.schedule.last_batch == "partial" or isinstance(self._options.collate, NoOpCollate):

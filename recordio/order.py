@@ -3,14 +3,15 @@
 import math
 import operator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol, get_args
 
 import numpy as np
 
 from recordio.lazy import cached_property
 from recordio.randomness import Draws, key_of, keyed
 
-LAST_BATCH_MODES = ("pad", "spread", "discard", "partial")
+LastBatch = Literal["pad", "spread", "discard", "partial"]
+LAST_BATCH_MODES = get_args(LastBatch)
 
 # Separate streams of one (seed, epoch).
 _SAMPLES, _CHUNKS, _WINDOWS, _AUGMENTATION = range(4)

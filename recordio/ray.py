@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from recordio import limits, packing
+from recordio.arguments import at_least
 from recordio.batch import DataBatch
 from recordio.errors import RecordIOError
 from recordio.images import kernels
 from recordio.loading.client import Token
 from recordio.loading.collate import NoOpCollate
 from recordio.loading.iterator import RecordIter
-from recordio.loading.options import at_least
 from recordio.packing.engine import Summary
 from recordio.records.listing import UNFINISHED, list_files
 from recordio.records.names import Names

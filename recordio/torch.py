@@ -2,19 +2,23 @@
 
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
+from recordio.arguments import at_least, keywords_of, suggesting
 from recordio.batch import DataBatch
+from recordio.buffers import BufferPool
 from recordio.lazy import cached_property
 from recordio.loading.adapting import Adapter, each_value
 from recordio.loading.cursor import Cursor
-from recordio.loading.options import at_least
+from recordio.loading.dataset import Channels
+from recordio.loading.options import OTHER_LOADERS_NAMES
+from recordio.order import Chunks, LastBatch
 from recordio.randomness import key_of
 
 __all__ = ["Loader"]
@@ -31,6 +35,7 @@ class Loader(Adapter, IterableDataset[Any]):
 
     _last_batch = "spread"
 
+    @suggesting(OTHER_LOADERS_NAMES)
     def __init__(
         self,
         source: Any,
@@ -40,17 +45,46 @@ class Loader(Adapter, IterableDataset[Any]):
         padded: bool = False,
         lengths: bool = False,
         device: Any = None,
-        **options: Any,
+        transform: Any = None,
+        data_shape: Sequence[int] | None = None,
+        layout: Literal["NCHW", "NHWC"] = "NCHW",
+        channels: Channels | None = None,
+        label_dtype: Any = "auto",
+        shuffle: bool | Literal["chunks"] | Chunks = False,
+        seed: int = 0,
+        weights: Any = None,
+        last_batch: LastBatch | None = None,
+        pad_value: Any = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: int = 100,
+        collate: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        upright: bool = True,
+        depth: Literal[8, 16] | None = None,
+        decode: Callable[[bytes], Any] | None = None,
+        kind: str | None = None,
+        label_width: int | None = None,
+        box_units: Literal["fractions", "pixels"] = "fractions",
+        manifest: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+        service: str | Sequence[str] | None = None,
+        token: str | None = None,
+        timeout: float | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
+        options = keywords_of(locals())
+        del options["device"]
         self.device = None if device is None else torch.device(device)
         if self._on_cuda and self.device is not None and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
-        self._follows_world = "num_parts" not in options
-        self._shares_cores = options.get("threads") is None
-        if self._follows_world:
-            options = _world() | options
+        self._follows_world, self._shares_cores = num_parts is None, threads is None
+        world = _world() if num_parts is None else {"num_parts": num_parts, "part_index": 0}
+        options |= world if part_index is None else world | {"part_index": part_index}
         self._ledger, self._loops_here = _Ledger(), 0
-        super().__init__(source, batch_size, drop_last, padded, lengths, **options)
+        super().__init__(**options)
 
     def __iter__(self) -> Iterator[Any]:
         if worker := get_worker_info():
@@ -110,10 +144,8 @@ class Loader(Adapter, IterableDataset[Any]):
     def _stream(self) -> torch.cuda.Stream:
         return torch.cuda.Stream(self.device)
 
-    def _connect(self) -> None:
-        super()._connect()
-        if self._on_cuda:
-            self._producer.pool.allocate = partial(_pinned, self.device)
+    def _pool(self) -> BufferPool:
+        return BufferPool(allocate=partial(_pinned, self.device)) if self._on_cuda else BufferPool()
 
     def _go_to(self, epoch: int, consumed: int = 0) -> None:
         super()._go_to(epoch, consumed)

@@ -8,12 +8,13 @@ from tests.support import GOLDEN, ROOT
 # A module may import from its own row and those before it.
 LAYERS = [
     {"errors", "limits", "lazy", "cores", "serial", "workers", "buffers", "tables", "jit", "native", "draw"},
-    {"tables", "randomness", "order", "rows", "batch"},
+    {"tables", "randomness", "order", "damage", "arguments", "batch"},
     {"storage"},
     {"records"},
     {"images"},
+    {"fields"},
     {"transforms"},
-    {"samples"},
+    {"sources"},
     {"loading"},
     {"packing"},
     {"upkeep"},
@@ -42,7 +43,7 @@ def test_imports_go_one_way():
             if name.startswith("recordio."):
                 layer = name.split(".")[1]
                 layer = layer if layer in RANK else "__init__"
-                knows_files = own in ("images", "transforms") and layer in ("storage", "records")
+                knows_files = own in ("images", "fields", "transforms") and layer in ("storage", "records")
                 if RANK[layer] > RANK[own] or knows_files:
                     wrong.append(f"{path.relative_to(ROOT)} imports {name}")
     assert wrong == []
@@ -57,12 +58,15 @@ def test_threads_start_in_one_place():
 
 def test_the_public_names():
     assert recordio.__all__ == [
+        "Boxes",
         "Chunks",
         "CorruptRecordError",
         "DataBatch",
         "Dataset",
         "EncodedImage",
+        "Keypoints",
         "Mask",
+        "Masks",
         "NoOpCollate",
         "Reader",
         "RecordIOError",

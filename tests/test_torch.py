@@ -8,7 +8,7 @@ import pytest
 
 from recordio import CorruptRecordError, Dataset, NoOpCollate, RecordIter, Writer
 from recordio import transforms as T
-from recordio.samples.header import pack_header
+from recordio.sources.rec.header import pack_header
 from tests.support import encoded, foreign, numbered, picture
 
 torch = pytest.importorskip("torch")

@@ -91,7 +91,7 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Summary
     from recordio.packing.jobs import Job
     from recordio.records.names import refuse_overlap
-    from recordio.samples.writer import Writer
+    from recordio.sources.rec.writer import Writer
 
     refuse_overlap(output, [path])
     conversion: Conversion = Unchanged()

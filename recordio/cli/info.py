@@ -34,7 +34,7 @@ def info(path: str, as_json: bool, exact: bool) -> None:
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, ...]]:
-    from recordio.samples.schema import spell
+    from recordio.fields.base import Field
 
     first, *others = facts["files"]
     yield "Files", f"{first}{f' and {len(others):,} more' if others else ''}, {_size(facts['bytes'])}"
@@ -64,7 +64,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     counts = {"extras": "With extras", "unreadable": "UNREADABLE"}
     yield from ((title, f"{facts[name]:,}", name) for name, title in counts.items() if name in facts)
     for number, (name, field) in enumerate((facts["schema"] or {}).items()):
-        yield "" if number else "Fields", f"{name}: {spell(field)}"
+        yield "" if number else "Fields", f"{name}: {Field.from_description(field)}"
     if classes := facts.get("class_counts"):
         if "class_counts" in facts["sampled"] and max(classes.values()) < _ENOUGH_TO_COMPARE:
             seen = len(classes)

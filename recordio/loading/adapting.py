@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from recordio.batch import DataBatch
+from recordio.loading.dataset import Dataset
 from recordio.loading.iterator import RecordIter
+from recordio.loading.options import Options
 from recordio.loading.prefetch import Made, Prefetcher
 
 
@@ -18,16 +20,15 @@ class Adapter(RecordIter):
     batch: DataBatch | None = None
     _last_batch: str
 
-    def __init__(
-        self, source: Any, batch_size: int, drop_last: bool, padded: bool, lengths: bool, **options: Any
-    ) -> None:
-        last_batch = options.setdefault("last_batch", "discard" if drop_last else self._last_batch)
+    def __init__(self, *, drop_last: bool, padded: bool, lengths: bool, **options: Any) -> None:
+        last_batch = options["last_batch"] = options["last_batch"] or (
+            "discard" if drop_last else self._last_batch
+        )
         if drop_last and last_batch != "discard":
             raise ValueError(f"drop_last=True contradicts last_batch={last_batch!r}")
-        self._padded, self._with_lengths = padded, lengths
-        super().__init__(source, batch_size, **options)
-        if "label_dtype" not in options and self.dataset.has_class_labels:
-            self._options.label_dtype = "int64"
+        self._keeps_filler, self._with_lengths = padded, lengths
+        self._finds_label_dtype = isinstance(options["label_dtype"], str) and options["label_dtype"] == "auto"
+        super().__init__(**options | {"label_dtype": None} if self._finds_label_dtype else options)
 
     def __repr__(self) -> str:
         return super().__repr__().replace("RecordIter", type(self).__name__, 1)
@@ -41,9 +42,13 @@ class Adapter(RecordIter):
         """Whether moving takes time that the loop's step could hide."""
         return True
 
-    def _connect(self) -> None:
-        super()._connect()
-        self._producer.finish.keeps_filler = self._padded
+    def _completed(self, options: Options) -> Options:
+        facts = self.dataset.survey if isinstance(self.dataset, Dataset) else self.dataset
+        return (
+            replace(options, label_dtype="int64")
+            if self._finds_label_dtype and facts.has_class_labels
+            else options
+        )
 
     def _take(self, prefetcher: Prefetcher) -> Made:
         made = prefetcher.take(self._start_sending, self._sends_ahead)
@@ -52,7 +57,7 @@ class Adapter(RecordIter):
         return made._replace(deliver=lambda: arrays)
 
     def _start_sending(self, batch: DataBatch) -> Callable[[], Any]:
-        batch = batch if self._padded else batch.unpadded()
+        batch = batch if self._keeps_filler else batch.unpadded()
         arrays, bare = self._send(self._shaped(batch)), replace(batch, data=[], names=())
         return lambda: (arrays(), bare)
 
@@ -64,7 +69,7 @@ class Adapter(RecordIter):
             shaped = batch.data[0]
         elif batch.form == "dict":
             shaped = dict(zip(batch.names, batch.data, strict=True))
-        after: list[Any] = [batch.lengths] * self._with_lengths + [batch.mask] * self._padded
+        after: list[Any] = [batch.lengths] * self._with_lengths + [batch.mask] * self._keeps_filler
         if not after:
             return shaped
         return (*shaped, *after) if isinstance(shaped, tuple) else (shaped, *after)

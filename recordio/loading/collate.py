@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from recordio.rows import Rows
+from recordio.fields.arrays import Array, exactly, is_number
+from recordio.fields.base import Padding
+from recordio.fields.rows import Rows, Untyped
 
 
 @dataclass(frozen=True)
@@ -23,82 +25,58 @@ class Stack:
 
     def __call__(self, samples: Sequence[Any]) -> list[np.ndarray]:
         rows = Rows.of(samples)
-        self.stack(rows)
+        rows.fields = dict.fromkeys(rows.fields, Untyped())
+        self.stack(rows, rows.columns)
         return list(rows.columns.values())
 
-    def stack(self, rows: Rows) -> None:
+    def stack(self, rows: Rows, names: Collection[str]) -> dict[str, np.ndarray]:
+        """Make one array of each of these columns, and return the lengths of their rows."""
         for given in (self.length, self.fill):
             if isinstance(given, Mapping) and (unknown := set(given) - set(rows.columns)):
                 raise ValueError(f"{self} names {sorted(unknown)}, but the fields are {list(rows.columns)}")
-        sized = self._sized(rows)
-        for name, column in rows.columns.items():
-            if name not in rows.images:
-                rows.columns[name] = self._column(rows, name, column, name in sized)
+        lengths, found = self._lengths(rows), {}
+        for name in names:
+            field, fill = (
+                rows.fields[name],
+                self.fill.get(name) if isinstance(self.fill, Mapping) else self.fill,
+            )
+            array, own = field.stack(
+                name, rows.columns[name], Padding(lengths.get(name), fill, self.truncate)
+            )
+            if (
+                own is None
+                and rows.form == "dict"
+                and array.ndim > 1
+                and isinstance(field, Array)
+                and not field.on_image
+            ):
+                own = np.full(len(array), array.shape[1])
+            if name in rows.present and isinstance(field, Array) and array.dtype != object:
+                array[~rows.present[name]] = exactly(
+                    field.fill if fill is None else fill, array.dtype, "the fill"
+                )
+                own = None if own is None else (own.T * rows.present[name]).T
+            rows.columns[name] = array
+            if own is not None:
+                found[name] = own
+        return found
 
-    def _sized(self, rows: Rows) -> Collection[str]:
-        """The fields that take `length` even if this batch's samples happen to agree in theirs."""
-        if isinstance(self.length, Mapping):
-            return self.length
-        if self.length is None or rows.ragged:
-            return ()
-        others = (name for name in rows.columns if name not in rows.images + rows.masks)
-        arrays = [name for name in others if _is_number(first := rows.columns[name][0]) and np.ndim(first)]
+    def _lengths(self, rows: Rows) -> Mapping[str, int]:
+        """The fields that take a `length`, even if this batch's samples happen to agree in theirs."""
+        if self.length is None or isinstance(self.length, Mapping):
+            return self.length or {}
+        if ragged := [name for name, field in rows.fields.items() if field.ragged]:
+            return dict.fromkeys(ragged, self.length)
+        others = (
+            name for name, field in rows.fields.items() if isinstance(field, Array) and not field.on_image
+        )
+        arrays = [name for name in others if is_number(first := rows.columns[name][0]) and np.ndim(first)]
         if len(arrays) > 1:
             raise ValueError(
                 f"length={self.length} could mean any of the fields {arrays}; name those to pad, "
                 f"as in Stack(length={{{arrays[0]!r}: {self.length}}})"
             )
-        return arrays
-
-    def _column(self, rows: Rows, name: str, column: Any, sized: bool) -> np.ndarray:
-        if isinstance(column, list):
-            alike = _is_number(column[0]) and set(map(type, column)) <= {np.ndarray, int, float}
-            if not alike and not all(map(_is_number, column)):
-                return np.fromiter(column, object, len(column))
-            column = [np.asarray(value) for value in column]
-            if sized or name in rows.ragged or len({value.shape for value in column}) > 1:
-                return self._padded(rows, name, column)
-            column = np.array(column)
-        if column.ndim > 1 and name not in rows.masks:
-            if sized:
-                return self._padded(rows, name, list(column))
-            if rows.form == "dict":
-                rows.lengths[name] = np.full(len(column), column.shape[1])
-        return column
-
-    def _padded(self, rows: Rows, name: str, column: list[np.ndarray]) -> np.ndarray:
-        if len({value.ndim for value in column}) > 1 or column[0].ndim == 0:
-            raise ValueError(
-                f"the field {name!r} cannot be padded: it needs the same axes, one at least, in each sample"
-            )
-        shapes = np.array([value.shape for value in column])
-        longest = shapes.max(axis=0)
-        declared, fill = rows.ragged.get(
-            name, ([None if varies else 0 for varies in longest > shapes.min(0)], 0)
-        )
-        axes = [axis for axis, side in enumerate(declared) if side is None] or [0]
-        shape = [side or int(most) for side, most in zip(declared, longest, strict=True)]
-        if (length := _for_field(self.length, name)) is not None:
-            if longest[axes[0]] > length and not self.truncate:
-                raise ValueError(
-                    f"a sample's {name!r} has length {longest[axes[0]]}, over the {length} asked for; "
-                    "raise it, or pass Stack(..., truncate=True)"
-                )
-            shape[axes[0]] = length
-        chosen = _for_field(self.fill, name)
-        dtype = np.result_type(*{value.dtype for value in column})
-        batch = np.full(
-            (len(column), *shape), exactly(fill if chosen is None else chosen, dtype, "the fill"), dtype
-        )
-        if longest[0] <= shape[0] and (shapes[:, 1:] == shape[1:]).all():
-            batch[np.arange(shape[0]) < shapes[:, :1]] = np.concatenate(column)
-        else:
-            shapes = np.minimum(shapes, shape)
-            for target, value, sides in zip(batch, column, shapes.tolist(), strict=True):
-                used = tuple(map(slice, sides))
-                target[used] = value[used]
-        rows.lengths[name] = shapes[:, axes[0]] if len(axes) == 1 else shapes[:, axes]
-        return batch
+        return dict.fromkeys(arrays, self.length)
 
 
 @dataclass(frozen=True)
@@ -107,33 +85,3 @@ class NoOpCollate:
 
     def __call__(self, samples: Sequence[Any]) -> list[Any]:
         return list(samples)
-
-
-def exactly(values: Any, dtype: Any, what: str) -> np.ndarray:
-    """`values` as `dtype`. It is an error if that changes an integer or drops a fraction."""
-    given = np.asarray(values)
-    if given.dtype == dtype or np.dtype(dtype) == object:
-        return given.astype(dtype, copy=False)
-    if given.dtype.kind not in "biufc":
-        raise TypeError(f"{what} must be a number to be {np.dtype(dtype)}, not {given.ravel().tolist()[0]!r}")
-    with np.errstate(all="ignore"):
-        cast = given.astype(dtype)
-        changed = (cast.astype(given.dtype) != given) | ((cast < 0) != (given < 0))
-        if cast.dtype.kind in "fc":
-            changed &= given % 1 == 0
-    if changed.any():
-        raise ValueError(
-            f"{what} {given[changed].flat[0]} would become {cast[changed].flat[0]} as {cast.dtype}"
-        )
-    return cast
-
-
-def _is_number(value: Any) -> bool:
-    """Or an array of them. A list is judged by its first item."""
-    while isinstance(value, list) and value:
-        value = value[0]
-    return isinstance(value, int | float | complex | list) or hasattr(value, "__array__")
-
-
-def _for_field(setting: Any, name: str) -> Any:
-    return setting.get(name) if isinstance(setting, Mapping) else setting

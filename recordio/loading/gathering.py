@@ -8,9 +8,9 @@ import numpy as np
 
 from recordio.batch import DataBatch
 from recordio.errors import RecordIOError
+from recordio.fields.payload import pack_fields, unpack_fields
 from recordio.loading.adapting import Adapter
 from recordio.loading.iterator import RecordIter
-from recordio.samples.fields import pack_fields, unpack_fields
 
 
 def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:

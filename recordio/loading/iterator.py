@@ -4,35 +4,34 @@ import copy
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from recordio import workers
+from recordio.arguments import at_least, keywords_of, suggesting
 from recordio.batch import DataBatch, DataDesc
+from recordio.buffers import BufferPool
 from recordio.cores import default_threads
 from recordio.errors import CorruptRecordError
 from recordio.lazy import cached_property
 from recordio.loading import state as states
+from recordio.loading.builder import BatchBuilder
+from recordio.loading.collator import Collator
 from recordio.loading.cursor import Cursor, Loop, Supplier
-from recordio.loading.maker import Maker
-from recordio.loading.options import at_least, split_options
+from recordio.loading.dataset import Channels, Dataset
+from recordio.loading.options import OTHER_LOADERS_NAMES, Options, split_options
 from recordio.loading.prefetch import Made, Prefetcher, Producer
 from recordio.loading.stats import Stats
-from recordio.order import Schedule
-from recordio.samples.dataset import Dataset
-from recordio.storage.options import StorageOptions
+from recordio.order import Chunks, LastBatch, Schedule
 
 if TYPE_CHECKING:
-    from recordio.loading.endpoints import Service
+    from recordio.loading.client import Service
 
 
 class RecordIter:
     """Batches from record files: each sample once an epoch, and a true count of the filler.
 
-    `source` is a path or URL, a list of them, a glob, a folder or a `Dataset`. The options are
-    data_shape, transform, layout, channels, label_dtype, shuffle, seed, weights, last_batch, pad_value,
-    num_parts, part_index, on_error, max_skipped and collate, and those of `Dataset`; docs/reference.md
-    explains each. `threads` never changes a result.
+    `source` is a path or URL, a list of them, a glob, a folder or a `Dataset`. docs/reference.md
+    explains each option. `threads` never changes a result.
 
     With `service`, a server's URL or several, `source` names files under the folder that they serve, and
     the same batches are made there. It is an error if one takes over `timeout` seconds (30). `token`
@@ -42,21 +41,45 @@ class RecordIter:
     # A `Dataset`; or with `service`, only its length, kind, classes and schema.
     dataset: Any
 
+    _keeps_filler = True
+
+    @suggesting(OTHER_LOADERS_NAMES)
     def __init__(
         self,
         source: Any,
         batch_size: int = 32,
         *,
+        transform: Any = None,
+        data_shape: Sequence[int] | None = None,
+        layout: Literal["NCHW", "NHWC"] = "NCHW",
+        channels: Channels | None = None,
+        label_dtype: Any = None,
+        shuffle: bool | Literal["chunks"] | Chunks = False,
+        seed: int = 0,
+        weights: Any = None,
+        last_batch: LastBatch = "pad",
+        pad_value: Any = None,
+        num_parts: int = 1,
+        part_index: int = 0,
         threads: int | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skipped: int = 100,
+        collate: Any = None,
+        fields: Mapping[str, Any] | None = None,
+        upright: bool = True,
+        depth: Literal[8, 16] | None = None,
+        decode: Callable[[bytes], Any] | None = None,
+        kind: str | None = None,
+        label_width: int | None = None,
+        box_units: Literal["fractions", "pixels"] = "fractions",
+        manifest: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
         service: str | Sequence[str] | None = None,
         token: str | None = None,
         timeout: float | None = None,
         ca_file: str | os.PathLike[str] | None = None,
-        **options: Any,
     ) -> None:
-        self._options, self._opening = split_options({"batch_size": batch_size, **options})
-        if "storage_options" in self._opening:
-            self._opening["storage_options"] = StorageOptions.of(self._opening["storage_options"])
+        self._options, self._opening = split_options(keywords_of(locals()))
         self._threads = None if threads is None else at_least("threads", threads, 1)
         self._service: Service | None = None
         self._owns_dataset = not isinstance(source, Dataset)
@@ -71,7 +94,7 @@ class RecordIter:
         else:
             self._threads = self._threads or default_threads()
             self.dataset = Dataset(source, **self._opening) if self._owns_dataset else source
-        self.stats = Stats()
+        self._options, self.stats = self._completed(self._options), Stats()
         self._closed, self._lock = False, workers.Lock()
         self._connect()
         self._cursor = self._cursor_at(0, self.schedule.steps())
@@ -143,11 +166,13 @@ class RecordIter:
     @property
     def options(self) -> dict[str, Any]:
         """`RecordIter(source, **options)` gives the same batches."""
-        chosen = {field.name: getattr(self._options, field.name) for field in fields(self._options)}
         # storage_options may hold keys.
         opening = {name: value for name, value in self._opening.items() if name != "storage_options"}
         return (
-            chosen | opening | {"threads": self._threads} | (self._service.options if self._service else {})
+            vars(self._options)
+            | opening
+            | {"threads": self._threads}
+            | (self._service.options if self._service else {})
         )
 
     @property
@@ -180,7 +205,11 @@ class RecordIter:
         return f"RecordIter({self.dataset!r}, batch_size={self.batch_size}, epoch={self.epoch})"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("_producer", "_running")}
+        state = {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("_producer", "_collator", "_running")
+        }
         return state | {"_cursor": copy.copy(self._cursor)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -189,13 +218,24 @@ class RecordIter:
 
     def _connect(self) -> None:
         if self._service is None:
-            self._producer: Producer = Maker(self.dataset, self._options, self._threads or 1, self.stats)
+            self._producer: Producer = BatchBuilder(
+                self.dataset, self._options, self._threads or 1, self.stats, self._pool()
+            )
         else:
             from recordio.loading.client import Client
 
             given = self.dataset, self._options, self._opening, self._service
-            self._producer = Client(*given, self._threads, self.stats)
+            self._producer = Client(*given, self._threads, self.stats, self._pool())
+        self._collator = Collator(self._options, self._producer.pipeline, self._keeps_filler)
         self._running: set[Prefetcher] = set()
+
+    def _completed(self, options: Options) -> Options:
+        """The options, with any that depend on the dataset."""
+        return options
+
+    def _pool(self) -> BufferPool:
+        """Where batches' memory comes from."""
+        return BufferPool()
 
     def _cursor_at(self, epoch: int, steps: range) -> Cursor:
         return Cursor(epoch, steps, self._options.max_skipped)
@@ -226,9 +266,11 @@ class RecordIter:
         if self._closed:
             raise ValueError(f"this {type(self).__name__} is closed")
 
-    def _prefetch(self, epoch: int, steps: range) -> Prefetcher:
+    def _prefetch(self, epoch: int, steps: range, stats: Stats | None = None) -> Prefetcher:
         self._check_open()
-        return Prefetcher(self._producer, epoch, steps, self.stats, self._running)
+        return Prefetcher(
+            self._producer.start(epoch, steps), self._collator, steps, stats or self.stats, self._running
+        )
 
     def _take(self, prefetcher: Prefetcher) -> Made:
         return prefetcher.take(_unchanged, send_next=False)
@@ -245,7 +287,7 @@ class RecordIter:
     def _described(self) -> list[DataDesc]:
         """From a real batch, as only that shows what a user's functions make. The names are MXNet's."""
         if steps := self.schedule.steps()[:1]:
-            prefetcher = Prefetcher(self._producer, 0, steps, Stats(), self._running)
+            prefetcher = self._prefetch(0, steps, Stats())
             try:
                 batch = prefetcher.take(_unchanged, send_next=False).batch
             finally:

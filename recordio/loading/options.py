@@ -1,26 +1,28 @@
 """The options that decide a batch, checked once."""
 
-import difflib
 import inspect
-import operator
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
+from recordio.arguments import at_least, one_of
+from recordio.fields.declaring import CHANNELS
 from recordio.limits import MAX_FILLER_ROWS
 from recordio.loading.collate import NoOpCollate, Stack
+from recordio.loading.dataset import Dataset
 from recordio.order import LAST_BATCH_MODES, Chunks, Schedule
-from recordio.samples.dataset import MODES, Dataset, one_of
+from recordio.storage.options import StorageOptions
 from recordio.transforms.arguments import dtype_of, whole_numbers
 
 # Options that say how to open the files, which `Dataset` takes.
-OPENING = tuple(
-    name for name in inspect.signature(Dataset).parameters if name not in ("source", "transform", "channels")
-)
+OPENING = {
+    name: parameter.default
+    for name, parameter in inspect.signature(Dataset).parameters.items()
+    if name not in ("source", "transform", "channels")
+}
 
-
-_OTHER_LOADERS_NAMES = {
+OTHER_LOADERS_NAMES = {
     "num_workers": "threads",
     "num_threads": "threads",
     "preprocess_threads": "threads",
@@ -46,7 +48,7 @@ class Options:
     data_shape: tuple[int, ...] | None = None
     transform: Any = None
     layout: str = "NCHW"
-    channels: str = "RGB"
+    channels: str | None = None
     label_dtype: Any = None
     shuffle: bool | str | Chunks = False
     seed: int = 0
@@ -75,7 +77,7 @@ class Options:
         if self.seed >= 2**64:
             raise ValueError(f"seed is below 2**64, not {self.seed}")
         one_of("layout", self.layout, ("NCHW", "NHWC"))
-        one_of("channels", self.channels, MODES)
+        one_of("channels", self.channels, (None, *CHANNELS))
         one_of("last_batch", self.last_batch, LAST_BATCH_MODES)
         one_of("on_error", self.on_error, ("raise", "skip"))
         if self.last_batch == "partial" and self.num_parts > 1:
@@ -126,33 +128,15 @@ class Options:
         if self.data_shape is None:
             return
         self.data_shape = whole_numbers(self.data_shape, "data_shape, (C, H, W),", (3,), least=1)
-        named = {1: "gray", 3: self.channels, 4: "RGBA"}.get(self.data_shape[0])
-        if named is None:
-            raise ValueError(
-                f"data_shape is (C, H, W) in either layout, with C of 1, 3 or 4, not {self.data_shape}"
-            )
-        if self.channels not in ("RGB", named) or (self.data_shape[0] == 3 and named not in ("RGB", "BGR")):
+        named = {1: "gray", 3: "BGR" if self.channels == "BGR" else "RGB", 4: "RGBA"}.get(self.data_shape[0])
+        if self.channels not in (None, "RGB", named):
             raise ValueError(f"channels={self.channels!r} does not fit data_shape={self.data_shape}")
         self.channels = named
 
 
 def split_options(given: dict[str, Any]) -> tuple[Options, dict[str, Any]]:
-    """The options of a batch, and those of opening the files."""
-    ours = [field.name for field in fields(Options)]
-    for name in given:
-        if name not in ours and name not in OPENING:
-            close = difflib.get_close_matches(name, [*ours, *OPENING, "threads", "service", "token"], 1)
-            hint = _OTHER_LOADERS_NAMES.get(name, close[0] if close else None)
-            raise TypeError(f"RecordIter has no option {name!r}" + (f"; use {hint}" if hint else ""))
-    return (
-        Options(**{name: value for name, value in given.items() if name in ours}),
-        {name: value for name, value in given.items() if name in OPENING},
-    )
-
-
-def at_least(option: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{option} is a whole number, not {value!r}")
-    if value < least:
-        raise ValueError(f"{option} is at least {least}, not {value}")
-    return operator.index(value)
+    """The options of a batch, and those of opening the files that are not their defaults."""
+    opening = {name: given[name] for name, default in OPENING.items() if given[name] != default}
+    if "storage_options" in opening:
+        opening["storage_options"] = StorageOptions.of(opening["storage_options"])
+    return Options(**{field.name: given[field.name] for field in fields(Options)}), opening

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Protocol
 
 from recordio import workers
 from recordio.batch import DataBatch
-from recordio.buffers import BufferPool
+from recordio.damage import is_users
 from recordio.errors import CorruptRecordError
-from recordio.loading.finishing import Draft, Finisher
+from recordio.loading.collator import RenderedStep
 from recordio.loading.stats import Stats
 from recordio.order import Schedule
-from recordio.rows import is_users
+from recordio.transforms.pipeline import Pipeline
 
 PREFETCH_BYTES = 1 << 30
 
@@ -25,7 +25,7 @@ PREFETCH_BYTES = 1 << 30
 class Run:
     """How to make some of an epoch's steps. Runs of one producer share nothing that they could disturb."""
 
-    drafts: Callable[[Sequence[int]], list[Draft]]
+    render: Callable[[Sequence[int]], list[RenderedStep]]
     steps_a_job: int
     threads: int
     jobs_ahead: int
@@ -37,16 +37,12 @@ class Producer(Protocol):
     """Where a loader's batches come from: this process, or a server."""
 
     schedule: Schedule
-    # Where batches' memory comes from.
-    pool: BufferPool
+    pipeline: Pipeline
 
     @property
     def fingerprint(self) -> str: ...
 
     def start(self, epoch: int, steps: range) -> Run: ...
-
-    @property
-    def finish(self) -> Finisher: ...
 
     def close(self) -> None: ...
 
@@ -62,16 +58,19 @@ class Prefetcher:
     """Once `take` has raised, it gives no more. Only `stop` may be called from a signal handler."""
 
     def __init__(
-        self, producer: Producer, epoch: int, steps: range, stats: Stats, running: set["Prefetcher"]
-    ):
+        self,
+        run: Run,
+        collate: Callable[[RenderedStep], DataBatch],
+        steps: range,
+        stats: Stats,
+        running: set["Prefetcher"],
+    ) -> None:
         """It is in `running` until it is stopped."""
-        self._run, self._running = producer.start(epoch, steps), running
+        self._run, self._running = run, running
         self._pool, self._pid = workers.Pool(self._run.threads), os.getpid()
         size = self._run.steps_a_job
         jobs = (steps[at : at + size] for at in range(0, len(steps), size))
-        self._results = self._pool.map(
-            partial(_job, self._run.drafts, producer.finish, stats), jobs, self._run.jobs_ahead
-        )
+        self._results = self._pool.map(partial(_job, run.render, collate, stats), jobs, self._run.jobs_ahead)
         self._made: deque[Made | Exception] = deque()
         self._left = steps
 
@@ -120,8 +119,8 @@ class Prefetcher:
 
 
 def _job(
-    drafts_of: Callable[[Sequence[int]], list[Draft]],
-    finish: Callable[[Draft], DataBatch],
+    render: Callable[[Sequence[int]], list[RenderedStep]],
+    collate: Callable[[RenderedStep], DataBatch],
     stats: Stats,
     steps: Sequence[int],
 ) -> list[Made | Exception]:
@@ -130,15 +129,15 @@ def _job(
     users_error = None
     try:
         try:
-            drafts: Any = drafts_of(steps)
+            rendered: Any = render(steps)
         except Exception as error:
             if len(steps) == 1:
                 raise
             users_error = error if is_users(error) else None
-            drafts = (draft for step in steps for draft in drafts_of([step]))
+            rendered = (each for step in steps for each in render([step]))
         began = time.perf_counter()
-        for draft in drafts:
-            made.append(Made(finish(draft), draft.skipped))
+        for step in rendered:
+            made.append(Made(collate(step), step.skipped))
         stats.add_work(decoding=time.perf_counter() - began)
     except Exception as error:
         made.append(error)

@@ -8,6 +8,7 @@ import numpy as np
 from recordio import workers
 from recordio.order import Chunked
 from recordio.records.blocks import SPARE, Block
+from recordio.sources.base import select
 
 # Chunks vary a little in size, and a window of the usual size should still be one stage.
 _SLACK = 1.125
@@ -98,7 +99,7 @@ class ReadAhead:
             with self._lock:
                 if key in self._stages and after != self._dropped:
                     self._load(after, beside=key)
-        return _select(block, loaded.searchsorted(members))
+        return select(block, loaded.searchsorted(members))
 
     def _after(self, key: _Key) -> _Key | None:
         order, places, number = key
@@ -118,12 +119,6 @@ class ReadAhead:
     def _read_stage(self, order: Chunked, places: range, number: int) -> tuple[np.ndarray, Block]:
         members = np.flatnonzero(self._window(order, places).stage_of == number)
         return members, self._read(order.samples_at(places.start + members))
-
-
-def _select(block: Block, rows: np.ndarray) -> Block:
-    damaged = enumerate(rows.tolist()) if block.errors else ()
-    errors = {at: block.errors[row] for at, row in damaged if row in block.errors}
-    return Block(block.data, block.starts[rows], block.sizes[rows], errors)
 
 
 def _interleave(pieces: list[tuple[np.ndarray, Block]], count: int) -> Block:

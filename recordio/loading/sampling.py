@@ -3,17 +3,17 @@
 import numpy as np
 
 from recordio import order
+from recordio.damage import DamagedRows
 from recordio.loading.options import Options
 from recordio.order import Order
-from recordio.rows import DamagedRows
-from recordio.samples.dataset import Dataset
+from recordio.sources.base import Source
 
 
 class Sampler:
-    def __init__(self, dataset: Dataset, options: Options, schedule: order.Schedule) -> None:
+    def __init__(self, source: Source, options: Options, schedule: order.Schedule) -> None:
         self._options, self._schedule = options, schedule
-        self._record_bytes = dataset.shards.nbytes // max(1, len(dataset.shards))
-        self._cumulative = None if options.weights is None else np.cumsum(_weights(dataset, options))
+        self._record_bytes = source.mean_bytes
+        self._cumulative = None if options.weights is None else np.cumsum(_weights(source, options))
         self._recent: dict[int, Order] = {}
 
     def order(self, epoch: int) -> Order:
@@ -34,30 +34,30 @@ class Sampler:
         return order.Chunked(how, self._schedule, self._record_bytes, seed, epoch)
 
 
-def _weights(dataset: Dataset, options: Options) -> np.ndarray:
+def _weights(source: Source, options: Options) -> np.ndarray:
     if not isinstance(options.weights, str):
-        if len(options.weights) != len(dataset):
+        if len(options.weights) != len(source):
             raise ValueError(
-                f"there are {len(options.weights)} weights for the {len(dataset)} samples of {dataset}"
+                f"there are {len(options.weights)} weights for the {len(source)} samples of {source.name}"
             )
         return options.weights
-    intact = np.ones(len(dataset), bool)
+    intact = np.ones(len(source), bool)
     while True:
         try:
-            labels = dataset.layout.labels(dataset.shards, dataset.records_at(np.flatnonzero(intact)))
+            labels = source.labels(np.flatnonzero(intact))
             break
         except DamagedRows as damage:
             positions = np.flatnonzero(intact)[list(damage.reasons)]
             if (
                 options.on_error == "raise"
-                or len(dataset) - intact.sum() + len(positions) > options.max_skipped
+                or len(source) - intact.sum() + len(positions) > options.max_skipped
             ):
-                raise dataset.damage(positions[0], next(iter(damage.reasons.values()))) from None
+                raise source.damage(positions[0], next(iter(damage.reasons.values()))) from None
             intact[positions] = False
     if not isinstance(labels, np.ndarray) or labels.ndim != 1:
-        raise ValueError(f'weights="balanced" needs one label for each sample, which {dataset} lacks')
+        raise ValueError(f'weights="balanced" needs one label for each sample, which {source.name} lacks')
     _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
     # A record whose label is damaged belongs to no class, so it is never drawn.
-    weights = np.zeros(len(dataset))
+    weights = np.zeros(len(source))
     weights[intact] = 1 / counts[classes]
     return weights

@@ -6,7 +6,8 @@ from typing import Any
 
 from isal.isal_zlib import crc32
 
-from recordio.loading.options import Options, at_least
+from recordio.arguments import at_least
+from recordio.loading.options import Options
 from recordio.order import Chunks
 
 _VERSION = 1

@@ -1,4 +1,4 @@
-"""The bytes between a client and a server: frames, drafts and errors. docs/protocol.md describes them."""
+"""The bytes between a client and a server: frames, steps and errors. docs/protocol.md describes them."""
 
 import json
 import math
@@ -11,12 +11,16 @@ import numpy as np
 
 from recordio import serial
 from recordio.errors import CorruptRecordError, RecordIOError
-from recordio.loading.finishing import Draft
-from recordio.rows import Rows
+from recordio.fields import schema
+from recordio.fields.arrays import Array
+from recordio.fields.images import Images
+from recordio.fields.masks import MaskField
+from recordio.fields.rows import Rows, image_names
+from recordio.loading.collator import RenderedStep
 
 DESCRIBE, BATCHES = "/v1/describe", "/v1/batches"
 MEDIA_TYPE = "application/vnd.recordio.frame"
-# The attributes of a dataset that a server tells.
+# What a server tells of a dataset.
 FACTS = ("kind", "fingerprint", "classes", "schema", "has_class_labels")
 # The statuses that tell a client to do something other than give up.
 CHANGED, WEIGHTS_UNKNOWN, FAULT, BUSY = 409, 428, 500, 503
@@ -25,7 +29,6 @@ _ARRAY = 1
 _INLINE_BYTES = 1 << 15
 _LENGTH_BYTES = 4
 _DTYPE = re.compile(r"[<|][biufc]\d{1,2}")
-_ROW_FIELDS = ("columns", "form", "images", "masks", "channels_first", "ids", "extras", "ragged", "filler")
 _ERRORS = {error.__name__: error for error in (ValueError, TypeError, FileNotFoundError, PermissionError)}
 
 Buffer = bytes | memoryview
@@ -79,18 +82,46 @@ def read_frame(
     return value
 
 
-def draft_to_data(draft: Draft, hide: Callable[[str], str]) -> dict[str, Any]:
+def step_to_data(step: RenderedStep, channels_first: bool, hide: Callable[[str], str]) -> dict[str, Any]:
     """`hide` takes the server's own paths out of a text."""
-    rows = {name: getattr(draft.rows, name) for name in _ROW_FIELDS}
-    skipped = [error_to_data(error, hide) for error in draft.skipped]
-    return rows | {"slots": draft.slots, "positions": draft.positions, "skipped": skipped}
+    rows = step.rows
+    images = {name: rows.columns[name] for name in image_names(rows.fields)}
+    return {
+        "fields": schema.describe(rows.fields),
+        "columns": rows.columns | {name: column.items for name, column in images.items()},
+        "counts": {name: column.counts for name, column in images.items() if column.counts is not None},
+        "present": rows.present,
+        "form": rows.form,
+        "images": list(images),
+        "masks": [name for name, field in rows.fields.items() if isinstance(field, MaskField)],
+        "ragged": {name: pad for name, field in rows.fields.items() if (pad := _padding(field))},
+        "channels_first": channels_first,
+        "filler": rows.filler,
+        "ids": rows.ids,
+        "extras": rows.extras,
+        "slots": step.slots,
+        "positions": step.positions,
+        "skipped": [error_to_data(error, hide) for error in step.skipped],
+    }
 
 
-def draft_from_data(data: dict[str, Any], epoch: int) -> Draft:
-    rows = Rows(**{name: data[name] for name in _ROW_FIELDS})
-    rows.images, rows.masks = tuple(rows.images), tuple(rows.masks)
-    skipped = [_damage(each) for each in data["skipped"]]
-    return Draft(rows, epoch, data["slots"], data["positions"], skipped)
+def step_from_data(data: dict[str, Any], epoch: int) -> RenderedStep:
+    columns = data["columns"]
+    for name in data["images"]:
+        layout = None if isinstance(columns[name], list) else data["channels_first"]
+        columns[name] = Images(columns[name], data["counts"].get(name), layout)
+    rest = {name: data[name] for name in ("form", "ids", "extras", "present", "filler")}
+    rows = Rows(schema.parse(data["fields"]), columns, len(data["slots"]), **rest)
+    return RenderedStep(
+        rows, epoch, data["slots"], data["positions"], [_damage(each) for each in data["skipped"]]
+    )
+
+
+def _padding(field: Any) -> tuple[list[int | None], Any] | None:
+    if not isinstance(field, Array) or isinstance(field, MaskField) or not (field.ragged or field.capacity):
+        return None
+    first, *others = field.shape or ()
+    return [field.capacity or first, *others], field.fill
 
 
 def error_to_data(error: Exception, hide: Callable[[str], str]) -> dict[str, Any]:

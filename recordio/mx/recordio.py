@@ -20,7 +20,7 @@ from recordio.records import framing
 from recordio.records.reader import Reader
 from recordio.records.scan import payloads
 from recordio.records.transaction import drop_manifest
-from recordio.samples.header import HEADER, pack_header, split_header
+from recordio.sources.rec.header import HEADER, pack_header, split_header
 from recordio.storage.files import PathLike, is_url
 from recordio.storage.writing import WholeWrites
 

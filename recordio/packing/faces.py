@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from recordio.records.writer import RecordWriter
-from recordio.samples.header import pack_header
+from recordio.sources.rec.header import pack_header
 from recordio.storage.files import is_url
 
 

@@ -19,9 +19,9 @@ from recordio.packing.engine import Engine, Item, Summary
 from recordio.packing.folders import LOOSE_CLASS, LeftOut, as_text, class_folders
 from recordio.packing.lists import Row, read_list
 from recordio.packing.paths import Locator
-from recordio.samples.extras import pack_extra
-from recordio.samples.header import pack_header, split_header
-from recordio.samples.writer import Writer
+from recordio.sources.rec.extras import pack_extra
+from recordio.sources.rec.header import pack_header, split_header
+from recordio.sources.rec.writer import Writer
 from recordio.storage.files import is_url
 
 Value = TypeVar("Value")

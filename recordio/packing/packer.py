@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recordio.errors import RecordIOError
+from recordio.loading.dataset import Dataset
 from recordio.packing.classes import Classes, given_classes
 from recordio.packing.conversion import Conversion, Reencoded, Unchanged
 from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Progress, Summary
@@ -14,9 +15,8 @@ from recordio.packing.jobs import Job
 from recordio.packing.lists import read_list
 from recordio.packing.webdataset import TAR_SUFFIXES
 from recordio.records.names import refuse_overlap
-from recordio.samples.dataset import Dataset
-from recordio.samples.detection import object_rows
-from recordio.samples.writer import Writer
+from recordio.sources.rec.detection import object_rows
+from recordio.sources.rec.writer import Writer
 from recordio.storage.files import PathLike
 
 _ENCODINGS = {"jpg": ".jpg", "jpeg": ".jpg", "png": ".png"}

@@ -12,12 +12,13 @@ from tempfile import TemporaryFile
 from typing import Any, NamedTuple
 
 from recordio.errors import RecordIOError
+from recordio.fields.images import EncodedImage
+from recordio.fields.masks import Mask
 from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.archives import tar_members
 from recordio.packing.folders import IMAGE_SUFFIXES, LeftOut, has_suffix
 from recordio.packing.npy import StoredArray
 from recordio.packing.screening import screen, stored_size
-from recordio.samples.fields import EncodedImage, Mask
 
 MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.
 MAX_FILES_IN_SAMPLE = 2**14

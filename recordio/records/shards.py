@@ -27,7 +27,6 @@ class Shards:
         # As for a File, by the slowest of them.
         self.request_bytes = max(reader.file.request_bytes for reader in readers)
         self.run_bytes = max(reader.file.run_bytes for reader in readers)
-        self.remote = any(reader.file.remote for reader in readers)
 
     @classmethod
     def open(

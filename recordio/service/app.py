@@ -20,11 +20,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from recordio import limits
+from recordio.arguments import at_least
 from recordio.cores import default_threads
 from recordio.errors import RecordIOError
 from recordio.loading import wire
 from recordio.loading.client import Token
-from recordio.loading.options import at_least
 from recordio.service import page
 from recordio.service.folder import Folder
 from recordio.service.guard import Guard

@@ -11,21 +11,16 @@ import numpy as np
 from cachetools import Cache, LRUCache
 
 from recordio import limits
-from recordio.images.pictures import Pictures
-from recordio.lazy import cached_property
-from recordio.loading.portable import SENT_OPENING
+from recordio.loading.dataset import READING, Dataset
+from recordio.loading.requests import SENT_OPENING
 from recordio.records.journal import STAGED
 from recordio.records.listing import Listing, list_files
 from recordio.records.names import Names
 from recordio.records.shards import Block
-from recordio.rows import DamagedRows
-from recordio.samples.dataset import Dataset
-from recordio.samples.layouts import raise_damage
-from recordio.samples.recognition import spread_of
 from recordio.service.refusals import Refusal, limit
+from recordio.sources.base import Subset
+from recordio.sources.opening import open_source
 from recordio.storage.files import is_url
-from recordio.transforms.base import Size
-from recordio.transforms.canvas import is_picture
 
 # Checking a thousand files for changes is slow, so it may take at most this share of the time.
 _STAT_TIME_SHARE = 0.02
@@ -34,13 +29,19 @@ _LOCKS = 64
 Stamps = dict[str, tuple[Any, ...]]
 
 
-class _BoundedDataset(Dataset):
+class _Bounded(Subset):
     """Limits each read by its true size, as weights can pick the largest records every time."""
 
     def read(self, positions: np.ndarray, compiled: bool = False) -> Block:
-        stored = int(self.shards.stored_sizes(self.records_at(positions)).sum())
+        stored = int(self.stored_sizes(positions).sum())
         limit("the size of the records to read", stored, limits.MAX_SERVED_BATCH_BYTES, "lower batch_size")
         return super().read(positions, compiled)
+
+
+def _open(files: list[str], options: dict[str, Any]) -> Dataset:
+    reading = {name: options.pop(name) for name in READING if name in options}
+    samples = open_source(files, **options)
+    return Dataset(_Bounded(samples.whole, samples.chosen), **reading)
 
 
 class Opened:
@@ -49,23 +50,6 @@ class Opened:
     def __init__(self, dataset: Dataset, stamps: Stamps) -> None:
         self.dataset, self.stamps = dataset, stamps
         self.trusted_until = 0.0
-
-    @cached_property
-    def sampled_sizes(self) -> tuple[list[list[Size]], int]:
-        """Of a few records: the sizes of each one's images, and the most bytes that its arrays take."""
-        dataset, sizes, most = self.dataset, [], 0
-        for record in dataset.records_at(spread_of(dataset.shards, len(dataset))):
-            try:
-                raise_damage(block := dataset.shards.read_block(np.array([record])))
-                columns = dataset.layout.parse(block, "RGB").columns.values()
-            except (DamagedRows, ValueError):
-                continue
-            pictures = [column for column in columns if isinstance(column, Pictures)]
-            others = [column[0] for column in columns if not isinstance(column, Pictures)]
-            encoded = [(each.heights.item(), each.widths.item()) for each in pictures]
-            sizes.append(encoded or [value.shape[:2] for value in others if is_picture(value)])
-            most = max(most, sum(getattr(value, "nbytes", 0) for value in others))
-        return sizes, most
 
 
 class Folder:
@@ -91,7 +75,7 @@ class Folder:
             stamps = {path: _stamp(path) for path in files}
             cost = time.thread_time() - began
             if known is None or known.stamps != stamps:
-                known = Opened(_BoundedDataset(files, **opening), stamps)
+                known = Opened(_open(files, opening), stamps)
             known.trusted_until = time.monotonic() + (cost / _STAT_TIME_SHARE if len(files) > 1 else 0)
             with self._lock:
                 self._opened[key] = known

@@ -12,10 +12,11 @@ import numpy as np
 from cachetools import LRUCache
 
 from recordio import limits, workers
+from recordio.arguments import at_least
 from recordio.buffers import BufferPool
-from recordio.loading import portable, wire
-from recordio.loading.maker import Maker
-from recordio.loading.options import at_least
+from recordio.loading import requests, wire
+from recordio.loading.builder import BatchBuilder
+from recordio.loading.collator import RenderedStep
 from recordio.loading.stats import Stats
 from recordio.service import quotas
 from recordio.service.folder import Folder, Opened, contents
@@ -38,25 +39,27 @@ class Reply:
 
 
 class Job:
-    def __init__(self, folder: Folder, opened: Opened, data: dict[str, Any], threads: int, pool: BufferPool):
+    def __init__(self, folder: Folder, opened: Opened, data: dict[str, Any], threads: int) -> None:
         quotas.check_data(data)
-        options, self._folder, self.opened = portable.options_from_data(data), folder, opened
+        options, self._folder, self.opened = requests.options_from_data(data), folder, opened
         self.kept_bytes = quotas.kept_bytes(opened.dataset, options)
-        self.maker = maker = Maker(opened.dataset, options, threads, Stats(), convert=False)
-        # One pool for all jobs, so that the idle memory does not grow with their number.
-        maker.pool = pool
-        self.step_bytes = quotas.step_bytes(opened, maker)
-        maker.start(0, None)
-        self._ahead = maker.read_ahead(None)
-        self._guard = workers.when_dropped(partial(self._ahead.close, 0))
+        self.builder = builder = BatchBuilder(
+            opened.dataset, options, threads, Stats(), BufferPool(), convert=False
+        )
+        self.step_bytes = quotas.step_bytes(opened.dataset, builder)
+        self._pace = builder.pace(None, pieces=math.ceil(threads / max(1, len(builder.schedule.steps()))))
+        self._guard = workers.when_dropped(partial(self._pace.ahead.close, 0))
         most = min(_BYTES_A_REQUEST // self.step_bytes, _ROWS_A_REQUEST // options.batch_size)
-        steps = max(1, min(most, len(maker.schedule.steps()) // (4 * threads)))
+        steps = max(1, min(most, len(builder.schedule.steps()) // (4 * threads)))
         # Here, as some of it is read from the files, which the event loop must not wait for.
         self.description = self._describe(steps)
 
     def _describe(self, steps: int) -> dict[str, Any]:
-        dataset, output = self.opened.dataset, self.maker.output
-        facts = {name: getattr(dataset, name) for name in wire.FACTS}
+        dataset, output = self.opened.dataset, self.builder.pipeline.output
+        facts = {
+            name: getattr(dataset.survey if name == "has_class_labels" else dataset, name)
+            for name in wire.FACTS
+        }
         plan = {name: getattr(output, name) for name in ("channels_first", "bgr", "fit")}
         plan |= {"steps": steps, "step_bytes": self.step_bytes}
         return facts | {"samples": len(dataset), "plan": plan}
@@ -65,30 +68,29 @@ class Job:
         limit("the epoch", at_least("epoch", epoch, 0), 2**63 - 1)
         if not isinstance(steps, list) or not steps:
             raise TypeError("steps is a list of the first slot of each step")
-        options = self.maker.options
+        options = self.builder.options
         limit("the number of rows", len(steps) * options.batch_size, limits.MAX_SERVED_ROWS)
         limit("the size of these steps", len(steps) * self.step_bytes, limits.MAX_SERVED_BATCH_BYTES)
         for step in steps:
-            if not self.maker.schedule.steps(at_least("a step", step, 0)):
-                raise ValueError(f"no step begins at slot {step} of {self.maker.schedule.size}")
+            if not self.builder.schedule.steps(at_least("a step", step, 0)):
+                raise ValueError(f"no step begins at slot {step} of {self.builder.schedule.size}")
 
-    def drafts(self, epoch: int, steps: Sequence[int]) -> list[Any]:
-        rows = len(steps) * self.maker.options.batch_size
+    def render(self, epoch: int, steps: Sequence[int]) -> list[RenderedStep]:
+        rows = len(steps) * self.builder.options.batch_size
         with enlarging_up_to(limits.MAX_SERVED_BATCH_BYTES // (3 * rows)):
-            return self.maker.drafts(epoch, steps, self._ahead)
+            return self.builder.render(self._pace, epoch, steps)
 
     def reply(self, epoch: int, steps: Sequence[int]) -> Reply:
         began = time.perf_counter()
-        drafts = self.drafts(epoch, steps)
-        data = [wire.draft_to_data(draft, self._folder.hide) for draft in drafts]
+        made, channels_first = self.render(epoch, steps), self.builder.pipeline.output.channels_first
+        data = [wire.step_to_data(step, channels_first, self._folder.hide) for step in made]
         pieces = wire.frame({"drafts": data, "seconds": time.perf_counter() - began})
-        return Reply(pieces, sum(len(draft.rows) - draft.rows.filler for draft in drafts))
+        return Reply(pieces, sum(len(step.rows) - step.rows.filler for step in made))
 
 
 class Jobs:
     def __init__(self, folder: Folder, threads: int) -> None:
         self._folder, self._threads = folder, threads
-        self._pool = BufferPool()
         least = math.ceil(limits.MAX_SERVED_CACHE_BYTES / limits.MAX_SERVED_JOBS)
         self._jobs: LRUCache[bytes, Job] = LRUCache(
             limits.MAX_SERVED_CACHE_BYTES, lambda job: max(least, job.kept_bytes)
@@ -109,14 +111,14 @@ class Jobs:
                 "the iterator was opened on, or has changed since; open a new RecordIter",
             )
         weights = data.get("weights")
-        short = portable.weights_reference(weights) if isinstance(weights, np.ndarray) else weights
+        short = requests.weights_reference(weights) if isinstance(weights, np.ndarray) else weights
         key = b"".join(wire.frame([names, data | {"weights": short}]))
         with self._lock:
             job = self._jobs.get(key)
         if job is None or job.opened is not opened:
             if isinstance(weights, dict):
                 raise Refusal(wire.WEIGHTS_UNKNOWN, "these weights are not known here; send the array")
-            job = Job(self._folder, opened, data, self._threads, self._pool)
+            job = Job(self._folder, opened, data, self._threads)
             job.kept_bytes += _UNPACKED_GROWTH * len(key)
             with self._lock:
                 # Another request may have made the same one meanwhile, and only one job can share its work.

@@ -3,21 +3,24 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from recordio import limits
-from recordio.loading.maker import Maker
+from recordio.fields.images import ImageField
+from recordio.fields.masks import MaskField, MasksField
+from recordio.loading.builder import BatchBuilder
+from recordio.loading.dataset import Dataset
 from recordio.loading.options import Options, at_least
-from recordio.loading.portable import TRANSFORMS
+from recordio.loading.requests import TRANSFORMS
 from recordio.order import Chunks
-from recordio.samples.dataset import Dataset
-from recordio.service.folder import Opened
 from recordio.service.refusals import limit
-from recordio.transforms import Compose, RandomOrder
+from recordio.transforms import RandomOrder
 
 _COSTLY_ARGUMENTS = {
     "kernel_size": limits.MAX_SERVED_KERNEL,
     **dict.fromkeys(("num_ops", "mixture_width", "chain_depth"), limits.MAX_SERVED_REPEATS),
 }
-_WINDOWS_HELD = 3
+_STAGES_HELD = 3  # The one in use, the next, and the last while a request still has it.
 
 
 def check_data(data: dict[str, Any]) -> None:
@@ -34,32 +37,43 @@ def kept_bytes(dataset: Dataset, options: Options) -> int:
     kept = 0 if options.weights is None else 16 * len(dataset)
     if not isinstance(options.shuffle, bool):
         chunks = options.shuffle if isinstance(options.shuffle, Chunks) else Chunks()
-        record_bytes = _record_bytes(dataset)
+        record_bytes = max(1, dataset.source.mean_bytes)
         length = at_least("a chunk's size", chunks.length(record_bytes), 1)
         records = min(length * at_least("open", chunks.open, 1), math.ceil(len(dataset) / options.num_parts))
-        kept += _WINDOWS_HELD * records * (record_bytes + 32) + 64 * len(dataset) // length
+        kept += _STAGES_HELD * records * (record_bytes + 32) + 64 * len(dataset) // length
     limit("the memory for this order", kept, limits.MAX_SERVED_JOB_BYTES, "use fewer or smaller chunks")
     return kept
 
 
-def step_bytes(opened: Opened, maker: Maker) -> int:
-    """About what one step's records and draft take, judged by the largest of a few records."""
-    sizes, array_bytes = opened.sampled_sizes
-    fixed, recipe = maker.pipeline.image_size(maker.output.fit), Compose(maker.pipeline.image_steps)
-    pixels = max(
-        (sum(math.prod(fixed or recipe.output_size(size) or size) for size in own) for own in sizes),
-        default=0,
-    )
-    channels = 4 if maker.options.channels == "RGBA" else 3
-    total = maker.options.batch_size * (channels * pixels + array_bytes + _record_bytes(opened.dataset))
+def step_bytes(dataset: Dataset, builder: BatchBuilder) -> int:
+    """About what one step's records and reply take, judged by the largest of a few samples."""
+    findings, recipe, sample = dataset.survey.findings, builder.pipeline.recipe, dataset.source.mean_bytes
+    pixels = 0
+    for name, field in (builder.plan.fields or {}).items():
+        arrays = findings.arrays.get(name, ())
+        if isinstance(field, ImageField):
+            stored = [[(each.height, each.width) for each in own] for own in findings.images.get(name, ())]
+            sizes: Any = [[shape[:2]] for shape, _ in arrays] or stored
+            most = max(
+                (sum(math.prod(recipe.output_size(size) or size) for size in own) for own in sizes), default=0
+            )
+            sample, pixels = (
+                sample + most * max(3, field.channels) * np.dtype(field.dtype).itemsize,
+                pixels or most,
+            )
+        elif isinstance(field, MaskField | MasksField) and arrays:
+            # Its bytes for each pixel, at the size that its image will have.
+            areas = [max(1, math.prod(shape[field.height_axis :][:2])) for shape, _ in arrays]
+            sample += max(
+                nbytes * max(pixels, area) // area for (_, nbytes), area in zip(arrays, areas, strict=True)
+            )
+        else:
+            sample += max((nbytes for _, nbytes in arrays), default=0)
+    total = max(1, builder.options.batch_size * sample)
     limit(
         "a batch's size in bytes", total, limits.MAX_SERVED_BATCH_BYTES, "lower batch_size or the image size"
     )
     return total
-
-
-def _record_bytes(dataset: Dataset) -> int:
-    return max(1, dataset.shards.nbytes // max(1, len(dataset.shards)))
 
 
 def _count_transforms(value: Any, name: str, depth: int) -> int:

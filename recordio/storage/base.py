@@ -46,7 +46,6 @@ class File(ABC):
 
     path: str
     size: int
-    remote = False
     closed = False
     # One more request takes as long as reading this many more bytes.
     request_bytes = 1 << 15

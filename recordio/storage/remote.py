@@ -21,7 +21,6 @@ _PIECE = 1 << 22
 class RemoteFile(File):
     """One version of an object. Every reply is checked to be of that version."""
 
-    remote = True
     request_bytes = 1 << 20
     run_bytes = 1 << 24
 

@@ -14,6 +14,7 @@ from recordio.transforms.conversion import (
     ToTensor,
 )
 from recordio.transforms.erasing import RandomErasing
+from recordio.transforms.functions import OnImage, OnSample
 from recordio.transforms.geometric import (
     CenterCrop,
     Pad,
@@ -33,6 +34,7 @@ from recordio.transforms.policies import (
     TrivialAugmentWide,
 )
 from recordio.transforms.rotation import RandomRotation
+from recordio.transforms.sanitizing import SanitizeBoundingBoxes
 
 __all__ = [
     "AugMix",
@@ -50,6 +52,8 @@ __all__ = [
     "Lambda",
     "MixUp",
     "Normalize",
+    "OnImage",
+    "OnSample",
     "PILToTensor",
     "Pad",
     "RandAugment",
@@ -64,6 +68,7 @@ __all__ = [
     "RandomRotation",
     "RandomVerticalFlip",
     "Resize",
+    "SanitizeBoundingBoxes",
     "ToDtype",
     "ToImage",
     "ToPureTensor",

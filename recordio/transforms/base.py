@@ -1,17 +1,22 @@
 """The kinds of transform. Each is a plain value that works on many rows at once."""
 
+import enum
 import inspect
 import random
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from recordio.damage import call_users
+from recordio.fields.base import Fields
+from recordio.fields.declaring import Undeclared
+from recordio.fields.images import ImageField, Images, looks_like_pixels
+from recordio.fields.rows import Rows, annotation_names, image_names
 from recordio.randomness import Dice, Draws
-from recordio.rows import Rows, call_users
 from recordio.transforms.canvas import Canvas, as_pillow, is_picture
 
 Size = tuple[int, int]  # Height, width.
@@ -20,9 +25,20 @@ Size = tuple[int, int]  # Height, width.
 _sample_dice: ContextVar[Dice | None] = ContextVar("sample_dice", default=None)
 
 
-class Transform:
-    """A transform has `apply`, for 8-bit images, or `apply_values`, for the arrays that come after."""
+class Region(enum.IntEnum):
+    """What a step shows of an image. It decides how a sample's images of different sizes are kept in step."""
 
+    WHOLE = enum.auto()
+    COVER = enum.auto()  # The middle, in the output's aspect.
+    SHARE = enum.auto()  # A share of it, brought to the output's size.
+    PIXELS = enum.auto()  # A part that is measured in its own pixels.
+
+
+class Transform:
+    """A transform has `apply` for images, `apply_rows` for whole samples, or `apply_values` for arrays."""
+
+    # Whether it works on whole samples, between the steps on images.
+    on_samples = False
     # Whether it works on arrays, not on images.
     on_values = False
     # Whether it decides the size of its output. If none does, the loader fits images to `data_shape`.
@@ -31,6 +47,22 @@ class Transform:
     only_moves = False
     # Whether it only asks for channels first, which can wait until the work on images is done.
     only_transposes = False
+    # Whether it moves pixels, so that annotations must move too.
+    moves = False
+    region = Region.WHOLE
+    # Whether it works only on 8-bit gray, RGB or RGBA.
+    needs_bytes = False
+
+    def check(self, fields: Fields) -> None:
+        """Raise ValueError if it cannot be right for samples of these types."""
+        for name, field in fields.items():
+            if self.moves and isinstance(field, Undeclared):
+                raise field.refusal(self)
+            if self.needs_bytes and isinstance(field, ImageField) and field.deep:
+                raise ValueError(
+                    f"{type(self).__name__} works on 8-bit gray or colour, and {name!r} is a {field}. Leave "
+                    f"the step out, pass depth=8, or for a target, fields={{{name!r}: recordio.Mask}}"
+                )
 
     def output_size(self, size: Size | None) -> Size | None:
         """The size that all outputs share, given the inputs'. None if the size or the channels may vary."""
@@ -42,6 +74,10 @@ class Transform:
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         raise NotImplementedError
 
+    def apply_rows(self, rows: Rows, draws: Draws) -> list[Any]:
+        """The new samples."""
+        raise NotImplementedError
+
     def apply_values(self, rows: Rows, draws: Draws) -> None:
         raise NotImplementedError
 
@@ -50,10 +86,12 @@ class Transform:
         draws = fresh_draws(1) if rng is None else Draws(rng.integers(2**64, size=1, dtype=np.uint64))
         if self.on_values:
             array = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) if is_picture(image) else image
-            rows = Rows({"image": [np.array(array, order="C")]}, images=("image",), channels_first=True)
+            images = Images([np.array(array, order="C")], channels_first=True)
+            rows = Rows({"image": ImageField()}, {"image": images}, 1)
             self.apply_values(rows, draws)
-            return rows.columns["image"][0]
-        canvas = Canvas([image])
+            return rows.columns["image"].items[0]
+        deep = isinstance(image, np.ndarray) and looks_like_pixels(image.shape)
+        canvas = Canvas([image], bands=np.atleast_3d(image).shape[2] if deep else None)
         self.apply(canvas, draws)
         result = canvas.items()[0]
         return as_pillow(result) if isinstance(image, Image.Image) and is_picture(result) else result
@@ -61,6 +99,8 @@ class Transform:
 
 class PixelTransform(Transform):
     """A change to one Pillow image at a time, which moves nothing."""
+
+    needs_bytes = True
 
     def change(self, image: Image.Image, dice: Dice) -> Image.Image:
         raise NotImplementedError
@@ -71,7 +111,10 @@ class PixelTransform(Transform):
 
 @dataclass
 class Lambda(Transform):
-    """A user's function. If it has an `rng` parameter, it gets the sample's generator."""
+    """A user's function of an image, or of the sample if that has none.
+
+    If it has an `rng` parameter, it gets the sample's generator.
+    """
 
     lambd: Callable[..., Any]
 
@@ -88,6 +131,14 @@ class Lambda(Transform):
     def output_size(self, size: Size | None) -> None:
         return None
 
+    def check(self, fields: Fields) -> None:
+        if image_names(fields) and (names := annotation_names(fields)):
+            raise ValueError(
+                f"the function {self.lambd!r} gets only the image, so if it moved pixels, {names[0]!r} would "
+                "be left behind. Write T.OnImage(function) if it moves none, T.OnSample(function) to get and "
+                "return the whole sample, or T.Albumentations(pipeline)"
+            )
+
     def call(self, value: Any, dice: Dice) -> Any:
         outer = _sample_dice.set(dice)
         try:
@@ -99,25 +150,22 @@ class Lambda(Transform):
         return result
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        def sizes() -> Any:
-            return canvas.annotated and (canvas.widths.tolist(), canvas.heights.tolist())
-
-        before = sizes()
         canvas.map(
             lambda item, dice: self.call(as_pillow(item) if is_picture(item) else item, dice), draws.dice()
         )
-        if before and is_picture(canvas.items()[0]) and sizes() != before:
-            raise ValueError(
-                f"{self.lambd!r} changed an image's size, and its mask or boxes cannot follow; "
-                "crop and resize with recordio.transforms"
-            )
+
+    def apply_rows(self, rows: Rows, draws: Draws) -> list[Any]:
+        return list(map(self.call, rows.samples(), draws.dice()))
 
     def apply_values(self, rows: Rows, draws: Draws) -> None:
-        all_dice = draws.dice()
-        for name in rows.images or list(rows.columns)[:1]:
+        for name in image_names(rows.fields) or list(rows.columns)[:1]:
             column = rows.columns[name]
-            results = [np.asarray(self.call(*pair)) for pair in zip(column, all_dice, strict=True)]
-            rows.columns[name] = results if isinstance(column, list) else np.stack(results)
+            items, own = (
+                (column.items, draws[column.owners]) if isinstance(column, Images) else (column, draws[:])
+            )
+            results: Any = [np.asarray(self.call(*pair)) for pair in zip(items, own.dice(), strict=True)]
+            results = results if isinstance(items, list) else np.stack(results) if results else items
+            rows.columns[name] = replace(column, items=results) if isinstance(column, Images) else results
 
 
 @dataclass

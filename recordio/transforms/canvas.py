@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from recordio.damage import DamagedRows
+from recordio.fields.arrays import spell
+from recordio.fields.motion import Annotation, scaling
 from recordio.images import geometry as g
 from recordio.images.pictures import Pictures
 from recordio.limits import MAX_PIXELS
-from recordio.rows import DamagedRows
-from recordio.transforms.boxes import Boxes
 from recordio.transforms.operations import colour_of
 
 Numbers = np.ndarray | int
@@ -25,7 +26,7 @@ _most_pixels: ContextVar[int | None] = ContextVar("most_pixels", default=None)
 
 
 class Canvas:
-    """Whatever is done here moves the masks and boxes too. The result never depends on what was fused."""
+    """Whatever is done here moves the annotations too. The result never depends on what was fused."""
 
     # What the pending geometry holds, which limits what more it can take.
     _resized: bool
@@ -35,19 +36,17 @@ class Canvas:
     def __init__(
         self,
         images: Pictures | list[Any],
-        masks: dict[str, list[np.ndarray]] | None = None,
-        boxes: Sequence[np.ndarray] | None = None,
+        annotations: dict[str, Annotation] | None = None,
+        bands: int | None = None,
     ) -> None:
-        self.masks = masks or {}
-        self.boxes = None if boxes is None else Boxes(boxes)
+        """`bands` is the number of channels of images that are more than Pillow's bytes."""
+        self.annotations, self.bands = annotations or {}, bands
+        # Whether these images' samples have annotations, even if they lie on another of their images.
+        self.annotated = bool(annotations)
         self._hold(images)
 
     def __len__(self) -> int:
         return len(self._images)
-
-    @property
-    def annotated(self) -> bool:
-        return bool(self.masks) or self.boxes is not None
 
     @property
     def channels(self) -> int:
@@ -94,10 +93,8 @@ class Canvas:
             table[g.CROP_HEIGHT] = table[g.RESIZED_HEIGHT] = height
         if strays:
             plan.fill, self._mask_fill = colour_of(fill, self.channels), mask_fill
-        if self.boxes is not None:
-            self.boxes.move(0, 1, -left)
-            self.boxes.move(1, 1, -top)
-            self.boxes.clip(table[g.WIDTH], table[g.HEIGHT])
+        if self.annotations:
+            self.project(scaling(len(self), (1, 1), (-left, -top)), clip=True)
 
     def resize(self, width: Numbers, height: Numbers, filter: str = "bilinear") -> None:
         widths, heights = self.widths, self.heights
@@ -113,17 +110,30 @@ class Canvas:
         if max(pixels) > MAX_PIXELS:
             reason = f"resized, it would pass the limit of {MAX_PIXELS} pixels"
             raise DamagedRows({row: reason for row, count in enumerate(pixels) if count > MAX_PIXELS})
-        if self.boxes is not None:
-            self.boxes.move(0, width / widths, 0)
-            self.boxes.move(1, height / heights, 0)
+        if self.annotations:
+            self.project(scaling(len(self), (width / widths, height / heights), (0, 0)))
 
     def flip(self, which: np.ndarray, vertical: bool = False) -> None:
         """Mirror the images for which `which` is true."""
         self._plan().table[g.FLIP_Y if vertical else g.FLIP_X] ^= which.astype(np.int64)
         self._flipped = True
-        if self.boxes is not None:
-            sides = self.heights if vertical else self.widths
-            self.boxes.move(int(vertical), np.where(which, -1, 1), sides * which)
+        for annotation in self.annotations.values():
+            annotation.mirror(which, self.heights if vertical else self.widths, int(vertical))
+
+    def project(self, matrices: np.ndarray, clip: bool = False) -> None:
+        """Tell the annotations how the images' points have moved, and with `clip` that some may have left."""
+        for annotation in self.annotations.values():
+            annotation.project(matrices)
+            if clip:
+                annotation.clip(self.widths, self.heights)
+
+    def remap(self, function: Callable[[np.ndarray, int], np.ndarray]) -> None:
+        """Tell the annotations what `map` did to the pixels: `function` of an HWC array and its row."""
+        for annotation in self.annotations.values():
+            annotation.remap(function)
+
+    def picture(self, item: Any) -> np.ndarray | Image.Image:
+        return as_picture(item, self.bands)
 
     def items(self) -> list[Any]:
         """The images now: Pillow's, HWC arrays, or whatever a user's function returned."""
@@ -147,7 +157,7 @@ class Canvas:
         return batches
 
     def map(self, function: Callable[..., Any], *others: Iterable[Any]) -> None:
-        """Replace each item by `function(item, *its others)`. Moving masks and boxes is the caller's job."""
+        """Replace each item by `function(item, *its others)`. The annotations are not told."""
         if _most_pixels.get():
             function = _watched(function)
         self._hold([function(*arguments) for arguments in zip(self._each_item(), *others, strict=True)])
@@ -157,23 +167,22 @@ class Canvas:
         if len(rows) in (0, len(self)):
             return work(self) if len(rows) else None
         items = self.items()
-        boxes = None if self.boxes is None else self.boxes.each()
-        part = Canvas(
-            [items[row] for row in rows],
-            {name: [masks[row] for row in rows] for name, masks in self.masks.items()},
-            boxes and [boxes[row] for row in rows],
-        )
+        wholes = {name: annotation.parts for name, annotation in self.annotations.items()}
+        some = {
+            name: self.annotations[name].with_parts([parts[row] for row in rows])
+            for name, parts in wholes.items()
+        }
+        part = Canvas([items[row] for row in rows], some, self.bands)
+        part.annotated = self.annotated
         try:
             work(part)
         except DamagedRows as damage:
             raise damage.within(rows) from None
-        changes = [(items, part.items()), *((self.masks[name], part.masks[name]) for name in self.masks)]
-        if boxes is not None and part.boxes is not None:
-            changes.append((boxes, part.boxes.each()))
-        for whole, changed in changes:
+        for whole, changed in [(items, part.items()), *((wholes[name], some[name].parts) for name in wholes)]:
             for row, value in zip(rows, changed, strict=True):
                 whole[row] = value
-        self.boxes = None if boxes is None else Boxes(boxes)
+        for name, parts in wholes.items():
+            self.annotations[name].parts = parts
 
     def write(self, out: np.ndarray, mean: np.ndarray | None = None, std: np.ndarray | None = None) -> None:
         """Render into `out`, an NCHW view, which ends the work on this canvas."""
@@ -185,7 +194,7 @@ class Canvas:
     def _each_item(self) -> Iterator[Any]:
         """As `items`, rendered a few at a time, so that a step that shrinks images never holds them all."""
         pictures = self._images
-        if isinstance(pictures, list) or self.masks or _most_pixels.get():
+        if isinstance(pictures, list) or self.annotations or _most_pixels.get():
             yield from self.items()
             return
         plan = self._plan()
@@ -206,7 +215,7 @@ class Canvas:
     def _plan(self) -> g.Geometry:
         if self._geometry is None:
             if isinstance(self._images, list):
-                self._images = Pictures.decoded([as_picture(item) for item in self._images])
+                self._images = Pictures.decoded(list(map(self.picture, self._images)))
             if self._images.errors:
                 raise DamagedRows(self._images.errors)
             self._geometry = g.Geometry.whole(self._images.widths, self._images.heights)
@@ -215,10 +224,8 @@ class Canvas:
     def _settle(self, pictures: Pictures, rendered: list[np.ndarray]) -> None:
         if pictures.errors:
             raise DamagedRows(pictures.errors)
-        for name, masks in self.masks.items():
-            nearest = replace(self._plan(), filter="nearest", fill=(self._mask_fill,))
-            moved = Pictures.decoded([np.atleast_3d(mask) for mask in masks]).render(nearest)
-            self.masks[name] = [mask[:, :, 0] for mask in moved] if masks[0].ndim == 2 else moved
+        for annotation in self.annotations.values():
+            annotation.render(replace(self._plan(), filter="nearest", fill=(self._mask_fill,)))
         self._hold(rendered)
 
 
@@ -249,17 +256,22 @@ def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
     return watched
 
 
-def is_picture(item: Any) -> bool:
-    if isinstance(item, np.ndarray):
-        return item.dtype == np.uint8 and item.ndim in (2, 3) and item.shape[2:] in ((), (1,), (3,), (4,))
-    return isinstance(item, Image.Image)
+def is_picture(item: Any, bands: int | None = None) -> bool:
+    """Whether transforms can work on it: as 8-bit pixels, or as HWC numbers of any type if it has `bands`."""
+    if not isinstance(item, np.ndarray):
+        return isinstance(item, Image.Image)
+    channels = {2: 1, 3: item.shape[-1] if item.ndim else 0}.get(item.ndim)
+    return channels is not None and (channels == bands or (item.dtype == np.uint8 and channels in (1, 3, 4)))
 
 
-def as_picture(item: Any) -> np.ndarray | Image.Image:
-    """A Pillow image in one of our modes, or an HWC array of uint8."""
-    if not is_picture(item):
-        given = f"{item.dtype}{list(item.shape)}" if hasattr(item, "dtype") else type(item).__name__
-        raise TypeError(f"this transform needs a Pillow image or uint8 pixels in HWC order, not {given}")
+def as_picture(item: Any, bands: int | None = None) -> np.ndarray | Image.Image:
+    """A Pillow image in one of our modes, or an HWC array."""
+    if not is_picture(item, bands):
+        raise TypeError(
+            f"this transform needs a Pillow image or uint8 pixels in HWC order, not {spell(item)}"
+        )
+    if bands and isinstance(item, Image.Image) and item.mode.startswith(("I", "F")):
+        item = np.asarray(item)
     if isinstance(item, np.ndarray):
         return item[:, :, None] if item.ndim == 2 else item
     return item if item.mode in ("RGB", "L", "RGBA") else item.convert("RGB")

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from recordio.fields.images import Images
+from recordio.fields.rows import Rows
 from recordio.randomness import Draws
-from recordio.rows import Rows
 from recordio.transforms import arguments
 from recordio.transforms.base import Compose, Lambda, Size, Transform, flatten, leaves
 from recordio.transforms.canvas import Canvas
@@ -31,6 +32,11 @@ class _Chooser(Transform):
         self.transforms = [steps[0] if len(steps) == 1 else Compose(steps) for steps in given]
         self._branches = [Compose([s for s in steps if not isinstance(s, PILToTensor)]) for steps in given]
         inside = leaves(self._branches)
+        if whole := [step for step in inside if step.on_samples]:
+            raise ValueError(
+                f"{type(self).__name__} cannot hold {type(whole[0]).__name__}; choose inside its function"
+            )
+        self.region = max(step.region for step in [self, *inside])
         ours = [step for step in inside if not isinstance(step, Lambda)]
         self.on_values = any(step.on_values for step in ours)
         if self.on_values and not all(step.on_values for step in ours):
@@ -77,12 +83,21 @@ class _Chooser(Transform):
             step.apply_values(rows, draws.branch(1 + number).branch(at))
 
     def _run_on_some(self, number: int, rows: Rows, draws: Draws, chosen: np.ndarray) -> None:
-        some = replace(
-            rows, columns={name: [whole[row] for row in chosen] for name, whole in rows.columns.items()}
-        )
+        picked: dict[str, tuple[Any, np.ndarray]] = {}
+        some = replace(rows, columns={}, count=len(chosen))
+        for name, column in rows.columns.items():
+            if isinstance(column, Images):
+                picked[name] = whole, own = column.items, np.flatnonzero(np.isin(column.owners, chosen))
+                counts = None if column.counts is None else column.counts[chosen]
+                some.columns[name] = replace(column, items=[whole[row] for row in own], counts=counts)
+            else:
+                picked[name], some.columns[name] = (column, chosen), [column[row] for row in chosen]
         self._run(number, some, draws[chosen])
-        for name, whole in rows.columns.items():
-            for row, value in zip(chosen, some.columns[name], strict=True):
+        for name, (whole, own) in picked.items():
+            changed = some.columns[name]
+            for row, value in zip(
+                own, changed.items if isinstance(changed, Images) else changed, strict=True
+            ):
                 fits = isinstance(whole, list) or not isinstance(value, np.ndarray)
                 if not fits and (value.dtype, value.shape) != (whole.dtype, whole.shape[1:]):
                     raise ValueError(

@@ -1,13 +1,18 @@
-"""From 8-bit pixels to the numbers that a model takes."""
+"""From stored pixels to the numbers that a model takes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from recordio.buffers import BufferPool
+from recordio.fields.arrays import broadcast
+from recordio.fields.base import Fields
+from recordio.fields.images import ImageField
+from recordio.fields.rows import Rows, image_names
 from recordio.images.levels import standardised
 from recordio.randomness import Draws
-from recordio.rows import Rows, broadcast
 from recordio.transforms import arguments
 from recordio.transforms.base import Transform
 
@@ -17,66 +22,87 @@ class Conversion(Transform):
 
     on_values = True
 
-    def levels(self) -> tuple[Any, Any]:
-        """The mean and std on the 0 to 255 scale."""
+    def levels(self, white: int) -> tuple[Any, Any]:
+        """The mean and std for pixels on which `white` stands for 1."""
         raise NotImplementedError
 
     def convert_again(self, values: np.ndarray, axis: int) -> np.ndarray:
         """For values that an earlier step has already made fractional."""
         return values
 
-    def per_channel(self, channels: int) -> tuple[np.ndarray, np.ndarray]:
-        mean, std = (np.array(values, np.float32, ndmin=1) for values in self.levels())
+    def per_channel(self, channels: int, dtype: Any = np.uint8) -> tuple[np.ndarray, np.ndarray]:
+        """Whole numbers are divided by their type's largest, and floats are left as they are."""
+        white = 1 if np.dtype(dtype).kind in "bf" else np.iinfo(dtype).max
+        mean, std = (np.array(values, np.float32, ndmin=1) for values in self.levels(white))
         if not {len(mean), len(std)} <= {1, channels}:
-            raise ValueError(f"{self} does not fit images of {channels} channel{'s' * (channels > 1)}")
+            advice = '; channels="RGB" repeats a single band' * (channels == 1)
+            raise ValueError(
+                f"{self} does not fit images of {channels} channel{'s' * (channels > 1)}{advice}"
+            )
         return mean.repeat(channels // len(mean)), std.repeat(channels // len(std))
 
+    def convert(self, values: np.ndarray, axis: int, pool: BufferPool | None) -> np.ndarray:
+        return standardised(values, *self.per_channel(values.shape[axis], values.dtype), axis, pool)
+
     def apply_values(self, rows: Rows, draws: Draws) -> None:
-        if not rows.images:
-            raise ValueError(f"{self} is for images, and these samples have none")
-        axis = 1 if rows.channels_first else -1
+        for name in image_names(rows.fields):
+            self.apply_column(rows, name)
 
-        def convert(values: np.ndarray) -> np.ndarray:
-            if values.dtype != np.uint8:
-                return self.convert_again(values, axis)
-            return standardised(values, *self.per_channel(values.shape[axis]), axis, rows.pool)
+    def apply_column(self, rows: Rows, name: str) -> None:
+        column = rows.columns[name]
+        rows.change(name, partial(self._convert_any, 1 if column.channels_first else -1, column.pool))
 
-        for name in rows.images:
-            rows.change(name, convert)
+    def _convert_any(self, axis: int, pool: BufferPool | None, values: np.ndarray) -> np.ndarray:
+        return (
+            self.convert(values, axis, pool)
+            if values.dtype.kind in "iu"
+            else self.convert_again(values, axis)
+        )
 
 
 @dataclass
 class ToTensor(Conversion):
     """float32 from 0 to 1. `Normalize` needs none before it, and scales only once if there is one."""
 
-    def levels(self) -> tuple[Any, Any]:
-        return 0, 255
+    def levels(self, white: int) -> tuple[Any, Any]:
+        return 0, white
 
 
 @dataclass
 class Normalize(Conversion):
-    """`mean` and `std` are on the 0 to 1 scale, in the order of the output's channels."""
+    """`mean` and `std` are on the 0 to 1 scale, in the order of the output's channels.
+
+    For float images they are on the images' own scale, and `any_scale` allows values that look like bytes'.
+    """
 
     mean: Any
     std: Any
     inplace: bool = False
+    any_scale: bool = False
 
     def __post_init__(self) -> None:
         self.mean, self.std = (
             tuple(np.ravel(values).astype(float).tolist()) for values in (self.mean, self.std)
         )
-        if max(map(abs, self.mean)) > 1 or max(self.std) > 10:
-            raise ValueError(f"{self} is on the 0 to 255 scale; it takes 0 to 1, so divide both by 255")
+        if len(self.mean) == 3 and 1 < max(self.mean) <= 255 and not self.any_scale:
+            raise self._off_scale("0 to 255", "255, or for float images pass any_scale=True")
         if not all(value > 0 for value in self.std):
             raise ValueError(f"each std must be above 0, not {self.std}")
 
-    def levels(self) -> tuple[Any, Any]:
-        return np.multiply(self.mean, 255), np.multiply(self.std, 255)
+    def levels(self, white: int) -> tuple[Any, Any]:
+        if white > 1 and (max(map(abs, self.mean)) > 1 or max(self.std) > 10):
+            raise self._off_scale(f"0 to {white}", str(white))
+        return np.multiply(self.mean, white), np.multiply(self.std, white)
+
+    def _off_scale(self, scale: str, divisor: str) -> ValueError:
+        return ValueError(f"{self} is on the {scale} scale; it takes 0 to 1, so divide both by {divisor}")
 
     def convert_again(self, values: np.ndarray, axis: int) -> np.ndarray:
-        mean, std = self.per_channel(values.shape[axis])
+        # By way of bytes' levels where it can, so that this rounds as the first conversion would.
+        scale = 255 if max(map(abs, self.mean)) <= 1 and max(self.std) <= 10 else 1
+        mean, std = self.per_channel(values.shape[axis], np.uint8 if scale > 1 else np.float32)
         precision = values.dtype if values.dtype.kind == "f" else np.float32
-        return standardised(values, mean / 255, std / 255, axis).astype(precision, copy=False)
+        return standardised(values, mean / scale, std / scale, axis).astype(precision, copy=False)
 
 
 @dataclass
@@ -91,20 +117,23 @@ class ToDtype(Conversion):
         if self.dtype not in ("uint8", "float16", "float32", "float64"):
             raise ValueError(f"an image's dtype is uint8, float16, float32 or float64, not {self.dtype}")
 
-    def levels(self) -> tuple[Any, Any]:
-        return 0, 255 if self.scale else 1
+    def levels(self, white: int) -> tuple[Any, Any]:
+        return 0, white if self.scale else 1
 
     def convert_again(self, values: np.ndarray, axis: int) -> np.ndarray:
         if self.dtype == "uint8":
             raise ValueError("converted values cannot go back to uint8: leave the conversion out instead")
         return values.astype(self.dtype, copy=False)
 
-    def apply_values(self, rows: Rows, draws: Draws) -> None:
-        if self.dtype == "uint8" and all(rows.columns[name][0].dtype == np.uint8 for name in rows.images):
-            return
-        super().apply_values(rows, draws)
-        for name in rows.images:
-            rows.change(name, lambda values: self.convert_again(values, 0))
+    def check(self, fields: Fields) -> None:
+        for name, field in fields.items():
+            if self.dtype == "uint8" and isinstance(field, ImageField) and field.dtype != "uint8":
+                raise ValueError(f"{self} would not change the field {name!r}, a {field}; pass depth=8")
+
+    def _convert_any(self, axis: int, pool: BufferPool | None, values: np.ndarray) -> np.ndarray:
+        if self.dtype == "uint8" == values.dtype.name:
+            return values
+        return self.convert_again(super()._convert_any(axis, pool, values), axis)
 
 
 @dataclass

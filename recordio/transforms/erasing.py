@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from recordio.fields.rows import Rows, image_names
 from recordio.randomness import Dice, Draws
-from recordio.rows import Rows
 from recordio.transforms import arguments
 from recordio.transforms.base import Transform
 from recordio.transforms.distributions import noise
@@ -38,13 +38,11 @@ class RandomErasing(Transform):
             raise ValueError(f'value is a number, one for each channel, or "random", not {self.value!r}')
 
     def apply_values(self, rows: Rows, draws: Draws) -> None:
-        if not rows.images:
-            raise ValueError(f"{self} is for images, and these samples have none")
-        chosen = np.flatnonzero(draws.chance(self.p))
-        for name in rows.images:
-            planes = rows.planes(name)
-            value = self._value_for(planes[0])
-            for row, dice in zip(chosen.tolist(), draws[chosen].dice(), strict=True):
+        for name in image_names(rows.fields):
+            planes, own = rows.columns[name].planes(), draws[rows.columns[name].owners]
+            chosen = np.flatnonzero(own.chance(self.p))
+            value = self._value_for(planes[0]) if planes else None
+            for row, dice in zip(chosen.tolist(), own[chosen].dice(), strict=True):
                 patch = self._patch(planes[row], dice)
                 patch[...] = noise(dice, patch.shape, patch.dtype) if value is None else value
 
@@ -53,8 +51,11 @@ class RandomErasing(Transform):
             return None
         if len(self.value) not in (1, len(image)):
             raise ValueError(f"{self} has {len(self.value)} values, for images of {len(image)} channels")
-        if image.dtype == np.uint8 and not all(0 <= value <= 255 for value in self.value):
-            raise ValueError(f"{self} has a value that 8-bit images cannot hold; put it after Normalize")
+        held = np.iinfo(image.dtype) if image.dtype.kind in "iu" else None
+        if held and not all(held.min <= value <= held.max for value in self.value):
+            raise ValueError(
+                f"{self} has a value that {held.bits}-bit images cannot hold; put it after Normalize"
+            )
         return np.array(self.value).astype(image.dtype)[:, None, None]
 
     def _patch(self, image: np.ndarray, dice: Dice) -> np.ndarray:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from recordio.fields.motion import scaling
 from recordio.randomness import Draws
 from recordio.transforms import arguments
-from recordio.transforms.base import Size, Transform
-from recordio.transforms.canvas import Canvas, Numbers, as_picture
+from recordio.transforms.base import Region, Size, Transform
+from recordio.transforms.canvas import Canvas, Numbers
 
 _TRIES = 10
 _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
@@ -24,7 +25,7 @@ class Resize(Transform):
     interpolation: Any = "bilinear"
     max_size: int | None = None
     antialias: bool | None = True
-    sets_size = only_moves = True
+    sets_size = only_moves = moves = True
 
     def __post_init__(self) -> None:
         self.size = arguments.whole_numbers(self.size, "a size", (1, 2), least=1)
@@ -56,7 +57,8 @@ class Resize(Transform):
 @dataclass
 class _ToSize(Transform):
     size: Any
-    sets_size = only_moves = True
+    sets_size = only_moves = moves = True
+    region = Region.PIXELS
 
     def __post_init__(self) -> None:
         self.size = arguments.size_of(self.size)
@@ -78,6 +80,11 @@ class CenterCrop(_ToSize):
 class Fit(CenterCrop):
     """What `data_shape` does: cover the size and crop the centre, or stretch if that could lose labels."""
 
+    region = Region.COVER
+
+    def __str__(self) -> str:
+        return "fitting images to {} x {}".format(*self.size)
+
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         height, width = self.size
         widths, heights = canvas.widths, canvas.heights
@@ -98,7 +105,8 @@ class Pad(Transform):
     fill: Any = 0
     padding_mode: str = "constant"
     mask_fill: int = 0
-    sets_size = True
+    sets_size = moves = True
+    region = Region.PIXELS
 
     def __post_init__(self) -> None:
         sides = arguments.whole_numbers(self.padding, "padding", (1, 2, 4))
@@ -120,17 +128,14 @@ class Pad(Transform):
             return
         borders = np.stack(np.broadcast_arrays(top, bottom, left, right, canvas.widths)[:4], axis=1).tolist()
         canvas.map(
-            lambda item, border: self._extend(np.atleast_3d(np.asarray(as_picture(item))), border), borders
+            lambda item, own: self._extend(np.atleast_3d(np.asarray(canvas.picture(item))), own), borders
         )
-        for name, masks in canvas.masks.items():
-            canvas.masks[name] = list(map(self._extend, masks, borders))
-        if canvas.boxes is not None:
-            canvas.boxes.move(0, 1, left)
-            canvas.boxes.move(1, 1, top)
+        canvas.remap(lambda pixels, row: self._extend(pixels, borders[row]))
+        canvas.project(scaling(len(canvas), (1, 1), (left, top)))
 
     def _extend(self, array: np.ndarray, border: list[int]) -> np.ndarray:
         mode: Any = self.padding_mode
-        return np.pad(array, [border[:2], border[2:], [0, 0]][: array.ndim], mode)
+        return np.pad(array, [border[:2], border[2:], [0, 0]], mode)
 
 
 @dataclass
@@ -170,6 +175,7 @@ class RandomResizedCrop(_ToSize):
     ratio: Any = (3 / 4, 4 / 3)
     interpolation: Any = "bilinear"
     antialias: bool | None = True
+    region = Region.SHARE
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -199,7 +205,7 @@ class RandomResizedCrop(_ToSize):
 @dataclass
 class RandomHorizontalFlip(Transform):
     p: float = 0.5
-    only_moves = True
+    only_moves = moves = True
     _vertical = False
 
     def __post_init__(self) -> None:

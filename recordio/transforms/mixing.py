@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from recordio.fields.base import Fields
+from recordio.fields.rows import Rows, annotation_names, image_names
 from recordio.randomness import Dice, Draws
-from recordio.rows import Rows
 from recordio.transforms import arguments
 from recordio.transforms.base import Transform
 from recordio.transforms.distributions import dirichlet
@@ -36,16 +37,34 @@ class Mixer(Transform):
         """Change NCHW `images` in place, keeping about `share` of each. Returns the share kept."""
         raise NotImplementedError
 
+    @property
+    def labels_name(self) -> str:
+        return "label" if self.labels_getter == "default" else self.labels_getter
+
+    def check(self, fields: Fields) -> None:
+        images, me = image_names(fields), type(self).__name__
+        if annotation_names(fields):
+            raise ValueError(f"{me} cannot mix masks or boxes")
+        if not images or self.labels_name not in fields:
+            raise ValueError(
+                f"{me} needs images and a field {self.labels_name!r}; these samples have {list(fields)}"
+            )
+        for name in [*images, self.labels_name]:
+            if getattr(fields[name], "nested", fields[name].optional):
+                raise ValueError(
+                    f"{me} needs one image and one label in every sample, and {name!r} is {fields[name]}"
+                )
+
     def apply_values(self, rows: Rows, draws: Draws) -> None:
         real = len(rows) - rows.filler
         labels = self.soften(rows)
         if real < 2:
             return
-        for name in rows.images:
-            dice = draws[:1].dice()[0]
-            images = rows.columns[name][:real]
+        for name in image_names(rows.fields):
+            dice, column = draws[:1].dice()[0], rows.columns[name]
+            images = column.items[:real]
             kept = self.mix(
-                images if rows.channels_first else images.transpose(0, 3, 1, 2),
+                images if column.channels_first else images.transpose(0, 3, 1, 2),
                 dirichlet(dice, self.alpha, 2)[0],
                 dice,
             )
@@ -53,15 +72,9 @@ class Mixer(Transform):
 
     def soften(self, rows: Rows) -> np.ndarray:
         """Give the labels the form that mixing leaves, which a batch needs even if it does not mix."""
-        name, me = "label" if self.labels_getter == "default" else self.labels_getter, type(self).__name__
-        if rows.masks or (rows.form == "tuple" and "boxes" in rows.columns):
-            raise ValueError(f"{me} cannot mix masks or boxes")
-        if not rows.images or name not in rows.columns:
-            raise ValueError(
-                f"{me} needs images and a field {name!r}; these samples have {list(rows.columns)}"
-            )
+        name, me = self.labels_name, type(self).__name__
         labels = rows.columns[name]
-        if isinstance(labels, list) or isinstance(rows.columns[rows.images[0]], list):
+        if isinstance(labels, list) or isinstance(rows.columns[image_names(rows.fields)[0]].items, list):
             raise ValueError(f"{me} works on stacked batches: give it to a loader with the default collate")
         if labels.ndim == 1:
             labels = self._one_hot(labels)

@@ -24,6 +24,7 @@ class ColorJitter(Transform):
     contrast: Any = None
     saturation: Any = None
     hue: Any = None
+    needs_bytes = True
 
     def __post_init__(self) -> None:
         self.brightness = _jitter(self.brightness, "brightness", 1, 0, math.inf)
@@ -69,6 +70,7 @@ class RandomGrayscale(Transform):
     """The image keeps its number of channels."""
 
     p: float = 0.1
+    needs_bytes = True
 
     def __post_init__(self) -> None:
         self.p = arguments.probability(self.p)

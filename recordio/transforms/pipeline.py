@@ -1,45 +1,29 @@
-"""Runs a list of transforms over rows: images first, then one conversion to floats, then arrays."""
+"""A recipe in its order of work: steps on images, then one conversion to floats, then steps on arrays."""
 
-import math
-from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from recordio import workers
-from recordio.buffers import BufferPool
+from recordio.fields.base import Fields
+from recordio.fields.images import ImageField, Images
+from recordio.fields.rows import Rows, image_names
 from recordio.images.pictures import Pictures
 from recordio.randomness import Draws
-from recordio.rows import DamagedRows, Rows
 from recordio.transforms.base import Compose, Lambda, Size, Transform, flatten, leaves
 from recordio.transforms.canvas import Canvas, as_picture, is_picture
 from recordio.transforms.conversion import BroadcastTo, Conversion, Normalize, PILToTensor, ToDtype
+from recordio.transforms.functions import retyped
 from recordio.transforms.geometric import Fit
+from recordio.transforms.rendering import Output, Target, render
 
-# Bounds the decoded pixels that one thread holds between steps.
-_PIXELS_A_PIECE = 24 << 20
-_FEWEST_ROWS_A_PIECE = 8
 _IMAGE_STEPS, _VALUE_STEPS = 0, 1
 
 
-@dataclass(frozen=True)
-class Output:
-    """How images leave the pipeline."""
-
-    channels_first: bool
-    bgr: bool = False
-    # The size to fit images to when no transform decides it.
-    fit: Size | None = None
-    # False keeps rendered images in 8 bits, for the wire; `finish` then converts them.
-    convert: bool = True
-    # How many threads would be idle unless a job shared its rows.
-    pieces: int = 1
-    pool: BufferPool = field(default_factory=BufferPool)
-
-
 class Pipeline:
-    def __init__(self, transform: Any) -> None:
+    def __init__(self, transform: Any, output: Output | None = None) -> None:
+        """By default, images leave as a `Dataset` gives them."""
         self.steps = flatten(transform)
         self.image_steps: list[Transform] = []
         self.value_steps: list[Transform] = []
@@ -48,55 +32,98 @@ class Pipeline:
         # Pasted recipes convert to CHW, and expect it from a Dataset.
         self.converts = any(isinstance(step, Conversion | PILToTensor) for step in self.steps)
         self.sets_size = any(step.sets_size for step in self.image_steps)
-        self.has_functions = _has_functions(self.steps)
-        self._needs_images = not all(
-            isinstance(step, Lambda | BroadcastTo) for step in leaves(self.image_steps + self.value_steps)
-        )
+        self.has_functions = any(isinstance(step, Lambda) for step in leaves(self.steps))
+        self._image_only = [
+            step
+            for step in leaves(self.image_steps + self.value_steps)
+            if not isinstance(step, Lambda | BroadcastTo)
+        ]
         first = self.value_steps[0] if self.value_steps else None
         fusable = isinstance(first, Conversion) and getattr(first, "dtype", "float32") == "float32"
         self._conversion: Any = first if fusable else None
-        self._fitted: dict[Size | None, Compose] = {}
+        self.output = output = output or Output(self.converts)
+        self.recipe = Compose(
+            [*[Fit(output.fit)] * (not self.sets_size), *self.image_steps] if output.fit else self.image_steps
+        )
+        self._numbered = list(enumerate(self.recipe.transforms))
+        # The size of every output image, where that is known before any is made.
+        self.image_size: Size | None = self.recipe.output_size(None)
+        self._fused = self.image_size and not any(
+            isinstance(step, Lambda) for step in leaves(self.image_steps)
+        )
 
-    def image_size(self, fit: Size | None) -> Size | None:
-        """The size of every output image, where that is known before any is made."""
-        return self._recipe(fit).output_size(None)
+    @property
+    def needs_images(self) -> bool:
+        return bool(self._image_only)
 
-    def render(self, rows: Rows, draws: Draws, output: Output) -> Rows:
-        """The image steps. A column of `Pictures` becomes a batch, or a list where sizes are not known."""
-        rows.channels_first = output.channels_first
-        if not rows.images and self._needs_images:
-            _take_arrays_for_images(rows)
-        if not rows.images:
-            return self._on_samples(rows, draws)
-        rows.converted = bool(self._conversion and output.convert and self.image_size(output.fit))
-        for name in rows.images:
-            # Every image of a sample gets the same draws, and so the same geometry.
-            self._render_column(rows, name, draws.branch(_IMAGE_STEPS), output)
+    def check(self, fields: Fields, after: Transform | None = None) -> None:
+        """Refuse what cannot be right for these types, from step `after` to the next that changes them."""
+        start = next((at + 1 for at, step in enumerate(self.steps) if step is after), 0)
+        has_images = bool(image_names(fields))
+        for step in leaves(self.steps[start:]):
+            if not has_images and any(step is other for other in self._image_only):
+                raise ValueError(f"{step} is for images, and these samples have none; see `recordio info`")
+            step.check(fields)
+            if step.on_samples:
+                return
+        for name in image_names(fields) if self._conversion and not self.has_functions else ():
+            field: Any = fields[name]
+            if field.channels:
+                self._conversion.per_channel(self.recipe.output_channels(field.channels), field.dtype)
+
+    def render(self, rows: Rows, draws: Draws, pieces: int = 1) -> Rows:
+        """The steps on images and on whole samples. `Pictures` become a batch, or else a list."""
+        draws = draws.branch(_IMAGE_STEPS)
+        waiting: list[tuple[int, Transform]] = []
+        for number, step in self._numbered:
+            has_images = self.has_functions and image_names(rows.fields)
+            if isinstance(step, Lambda) and (step.on_samples or not has_images):
+                if has_images:
+                    self._render(rows, waiting, draws, {}, pieces)
+                rows = retyped(
+                    rows, step.apply_rows(_as_arrays(rows), draws.branch(number)), self.needs_images
+                )
+                self.check(rows.fields, after=step)
+                waiting = []
+            else:
+                waiting.append((number, step))
+        if names := image_names(rows.fields):
+            targets = {name: self._target(rows.columns[name].items) for name in names if self._fused}
+            self._render(rows, waiting, draws, targets, pieces)
+        elif stuck := [step for _, step in waiting if not isinstance(step, Fit)]:
+            raise ValueError(f"{stuck[0]} is for images, and these samples have none; see `recordio info`")
         return rows
 
-    def arrange(self, rows: Rows, output: Output, stack: bool) -> None:
-        """Bring the images that `render` left as lists to their layout, stacked or each alone."""
-        rows.pool = output.pool
-        listed = [name for name in rows.images if isinstance(rows.columns[name], list)]
-        convert = self._conversion and all(is_picture(rows.columns[name][0]) for name in listed)
-        for name in listed:
-            items = rows.columns[name]
-            if stack:
-                rows.columns[name] = self._stack(items, output, convert)
-            else:
-                rows.columns[name] = [self._stack([item], output, convert)[0] for item in items]
-            rows.converted = bool(convert)
+    def arrange(self, rows: Rows, stack: bool) -> None:
+        """Bring the images to their layout and through the first conversion: as one array, or each alone."""
+        for name in image_names(rows.fields):
+            column, field = rows.columns[name], rows.fields[name]
+            if isinstance(column.items, list):
+                column = self._arranged(column, field, stack)  # type: ignore[arg-type]
+            elif self._conversion and not column.converted:  # A server has left that to us.
+                items = self._conversion.convert(
+                    column.items, 1 if column.channels_first else -1, self.output.pool
+                )
+                column = replace(column, items=items, converted=True)
+            rows.columns[name] = column if column.pool else replace(column, pool=self.output.pool)
+            if self._conversion and not column.converted:
+                self._conversion.apply_column(rows, name)
+
+    @property
+    def has_steps_on_arrays(self) -> bool:
+        return len(self.value_steps) > bool(self._conversion)
 
     def finish(self, rows: Rows, draws: Draws) -> None:
         """The steps on arrays."""
-        for number, step in list(enumerate(self.value_steps))[rows.converted :]:
+        for number, step in list(enumerate(self.value_steps))[bool(self._conversion) :]:
             step.apply_values(rows, draws.branch(_VALUE_STEPS).branch(number))
 
     def _place(self, step: Transform) -> None:
         if isinstance(step, PILToTensor) or (getattr(step, "dtype", "") == "uint8" and not self.value_steps):
             return
         on_images = [earlier for earlier in self.value_steps if not _beside_images(earlier)]
-        if step.on_values or (on_images and all(isinstance(leaf, Lambda) for leaf in leaves([step]))):
+        functions = not step.on_samples and all(isinstance(leaf, Lambda) for leaf in leaves([step]))
+        if step.on_values or (on_images and functions):
             if isinstance(step, Normalize) and len(on_images) == 1 and isinstance(on_images[0], Conversion):
                 # ToTensor and Normalize are one conversion, which scales once.
                 earlier = on_images[0]
@@ -111,127 +138,80 @@ class Pipeline:
         else:
             self.image_steps.append(step)
 
-    def _recipe(self, fit: Size | None) -> Compose:
-        if fit not in self._fitted:
-            fitting = [Fit(fit)] if fit and not self.sets_size else []
-            self._fitted[fit] = Compose([*fitting, *self.image_steps])
-        return self._fitted[fit]
+    def _target(self, pictures: Pictures) -> Target:
+        assert self.image_size
+        conversion = self._conversion if self.output.convert else None
+        channels = self.recipe.output_channels(pictures.channels)
+        return Target.of(self.output, pictures, channels, self.image_size, conversion)
 
-    def _render_column(self, rows: Rows, name: str, draws: Draws, output: Output) -> None:
-        pictures, first = rows.columns[name], name == rows.images[0]
-        recipe, size = self._recipe(output.fit), self.image_size(output.fit)
-        channels = recipe.output_channels(pictures.channels)
-        batch, view = _empty(output, len(pictures), channels, size, rows.converted) if size else (None, None)
-        levels = self._conversion.per_channel(channels) if rows.converted else ()
-        boxes = rows.columns.get("boxes") if first and rows.form == "tuple" else None
+    def _render(self, rows: Rows, steps: Any, draws: Draws, targets: dict[str, Target], pieces: int) -> None:
+        for name, items in render(rows, steps, draws, targets, pieces).items():
+            counts, output = rows.columns[name].counts, self.output
+            if name in targets:
+                rows.columns[name] = Images(
+                    items, counts, output.channels_first, bool(targets[name].levels), output.pool
+                )
+            else:
+                rows.columns[name] = Images(items, counts)
 
-        def run(piece: slice) -> Canvas:
-            canvas = Canvas(
-                pictures
-                if piece == slice(0, len(pictures))
-                else pictures.take(np.arange(piece.start, piece.stop)),
-                {mask: rows.columns[mask][piece] for mask in rows.masks if first},
-                boxes and boxes[piece],
+    def _arranged(self, column: Images, field: ImageField, stack: bool) -> Images:
+        items, bands, first = column.items, field.channels if field.deep else None, self.output.channels_first
+        if not items and stack:
+            shape = (0, field.channels, 0, 0) if first else (0, 0, 0, field.channels)
+            return Images(
+                np.empty(shape, np.float32 if self._conversion else field.dtype), column.counts, first, True
             )
-            try:
-                recipe.apply(canvas, draws[piece])
-                if view is None:
-                    canvas.items()
-                else:
-                    _write(canvas, view[piece], levels, output.bgr)
-            except DamagedRows as damage:
-                raise damage.within(range(piece.start, piece.stop)) from None
-            return canvas
-
-        canvases = workers.share(run, _pieces(pictures, output.pieces))
-        rows.columns[name] = batch if size else [item for canvas in canvases for item in canvas.items()]
-        for mask in canvases[0].masks:
-            rows.columns[mask] = [values for canvas in canvases for values in canvas.masks[mask]]
-        if boxes:
-            rows.columns["boxes"] = [
-                each for canvas in canvases if canvas.boxes for each in canvas.boxes.each()
+        if not items or is_picture(items[0], bands):
+            write = partial(self._written, bands)
+            arranged = write(items) if stack else [write([item])[0] for item in items]
+            return Images(arranged, column.counts, first, bool(self._conversion))
+        # What a user's function made keeps its form and layout, unless a batch or a conversion sets them.
+        given = _has_channels_first(items[0])
+        if stack or self.value_steps or self.converts:
+            items = [np.asarray(item) for item in items]
+        if given is not None and (stack or self.converts):
+            items = [
+                item if given == first else item.transpose((2, 0, 1) if first else (1, 2, 0))
+                for item in items
             ]
+            items, given = items if stack else list(map(np.ascontiguousarray, items)), first
+        if stack and len(shapes := sorted({item.shape for item in items})) > 1:
+            raise ValueError(
+                f"a transform returned arrays of {shapes[0]} and {shapes[-1]}, which cannot share a batch"
+            )
+        return Images(np.array(items) if stack else items, column.counts, first if given is None else given)
 
-    def _on_samples(self, rows: Rows, draws: Draws) -> Rows:
-        """With no images to work on, users' functions get whole samples."""
-        if not self.image_steps:
-            return rows
-        samples = rows.samples()
-        for number, step in enumerate(self.image_steps):
-            if not isinstance(step, Lambda):
-                raise ValueError(f"{step} is for images, and these samples have none; see `recordio info`")
-            samples = list(map(step.call, samples, draws.branch(_IMAGE_STEPS).branch(number).dice()))
-        return replace(Rows.of(samples), ids=rows.ids, extras=rows.extras)
-
-    def _stack(self, items: list[Any], output: Output, convert: bool) -> np.ndarray:
-        if not is_picture(items[0]):
-            return _stack_arrays([np.asarray(item) for item in items], output.channels_first)
-        pictures = Pictures.decoded([as_picture(item) for item in items])
+    def _written(self, bands: int | None, items: list[Any]) -> np.ndarray:
+        pictures = Pictures.decoded([as_picture(item, bands) for item in items])
         sizes = sorted(set(zip(pictures.heights.tolist(), pictures.widths.tolist(), strict=True)))
         if len(sizes) > 1:
             raise ValueError(
                 f"images of {sizes[0]} and {sizes[-1]} cannot share a batch; end the transform with a "
                 "crop or Resize((height, width)), or use collate=recordio.NoOpCollate"
             )
-        batch, view = _empty(output, len(items), pictures.channels, sizes[0], convert)
-        _write(
-            Canvas(pictures),
-            view,
-            self._conversion.per_channel(pictures.channels) if convert else (),
-            output.bgr,
-        )
-        return batch
+        target = Target.of(self.output, pictures, pictures.channels, sizes[0], self._conversion)
+        Canvas(pictures).write(target.view, *target.levels)
+        return target.batch
 
 
-def _take_arrays_for_images(rows: Rows) -> None:
-    """Pixels stored as a plain uint8 array, as from a .npy file, serve when a transform asks for an image."""
-    mask_last = sorted(rows.columns, key=lambda name: name == "mask")
-    name = next((name for name in mask_last if is_picture(rows.columns[name][0])), None)
-    if name is None:
-        return
-    if name != "mask" and np.shape(rows.columns.get("mask", [0])[0])[:2] == rows.columns[name][0].shape[:2]:
-        rows.columns["mask"], rows.masks = list(rows.columns["mask"]), ("mask",)
-    rows.columns[name], rows.images = Pictures.decoded(list(map(as_picture, rows.columns[name]))), (name,)
-    rows.ragged = {other: pad for other, pad in rows.ragged.items() if other not in rows.images + rows.masks}
+def _as_arrays(rows: Rows) -> Rows:
+    """With each image that is Pillow's as an array."""
+    for name in image_names(rows.fields):
+        column = rows.columns[name]
+        items = [
+            np.atleast_3d(np.asarray(as_picture(item))) if is_picture(item) else item for item in column.items
+        ]
+        rows.columns[name] = replace(column, items=items)
+    return rows
 
 
-def _empty(
-    output: Output, count: int, channels: int, size: Size, floats: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """A batch in the output's layout, and an NCHW view of it."""
-    shape = (count, channels, *size) if output.channels_first else (count, *size, channels)
-    batch = output.pool.empty(shape, np.float32 if floats else np.uint8)
-    return batch, batch if output.channels_first else batch.transpose(0, 3, 1, 2)
-
-
-def _write(canvas: Canvas, view: np.ndarray, levels: tuple[np.ndarray, ...], bgr: bool) -> None:
-    if bgr:
-        view, levels = view[:, ::-1], tuple(values[::-1].copy() for values in levels)
-    canvas.write(view, *levels)
-
-
-def _stack_arrays(arrays: list[np.ndarray], channels_first: bool) -> np.ndarray:
-    """What a user's function returned. Where it has an image's shape, it takes the layout too."""
-    if len(shapes := sorted({array.shape for array in arrays})) > 1:
-        raise ValueError(
-            f"a transform returned arrays of {shapes[0]} and {shapes[-1]}, which cannot share a batch"
-        )
-    batch = np.stack(arrays)
-    if batch.ndim == 4 and (batch.shape[1] <= 4) != (batch.shape[3] <= 4):
-        batch = batch if batch.shape[1] <= 4 else batch.transpose(0, 3, 1, 2)
-        return np.ascontiguousarray(batch if channels_first else batch.transpose(0, 2, 3, 1))
-    return batch
-
-
-def _pieces(pictures: Pictures, wanted: int) -> list[slice]:
-    count = len(pictures)
-    by_memory = math.ceil(sum((pictures.widths * pictures.heights).tolist()) / _PIXELS_A_PIECE)
-    pieces = max(1, min(wanted, count // _FEWEST_ROWS_A_PIECE), min(by_memory, math.ceil(count / 4)))
-    return [slice(*ends) for ends in pairwise(count * at // pieces for at in range(pieces + 1))]
-
-
-def _has_functions(steps: Any) -> bool:
-    return any(isinstance(step, Lambda) for step in leaves(steps))
+def _has_channels_first(item: Any) -> bool | None:
+    """Of a function's result, or None if it is no image. A tensor is CHW unless its shape rules that out."""
+    if len(shape := np.shape(item)) != 3:
+        return None
+    if (shape[0] <= 4) != (shape[2] <= 4):
+        return shape[0] <= 4
+    return None if isinstance(item, np.ndarray) else True
 
 
 def _beside_images(step: Transform) -> bool:
@@ -240,7 +220,7 @@ def _beside_images(step: Transform) -> bool:
 
 def _commutes(conversion: Transform, step: Transform) -> bool:
     """Whether `step` may run before the conversion that it follows, with the same result but for rounding."""
-    if isinstance(conversion, Normalize):
+    if isinstance(conversion, Normalize) or step.on_samples:
         return step.only_moves
     # After a conversion, torchvision would read a fill on the floats' scale.
     fills = (np.any(getattr(leaf, "fill", 0)) for leaf in leaves([step]))

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from recordio.fields.base import Fields
+from recordio.fields.rows import annotation_names
 from recordio.randomness import Dice, Draws
 from recordio.transforms import arguments, operations
+from recordio.transforms.autoaugment_tables import LEARNED
 from recordio.transforms.base import Size, Transform
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet
-from recordio.transforms.learned import LEARNED
 from recordio.transforms.operating import operate
 from recordio.transforms.operations import Kind, Operation
 
@@ -56,6 +58,7 @@ class _Policy(Transform):
     fill: Any
     num_magnitude_bins: int = 10
     _reach: ClassVar[_Reach] = _Reach()
+    moves = needs_bytes = True
 
     def __post_init__(self) -> None:
         self.interpolation = arguments.filter_name(self.interpolation, operations.WARPING_FILTERS)
@@ -71,7 +74,6 @@ class _Policy(Transform):
         return _operation(self._reach, name, level, self.num_magnitude_bins, sign, size, self.interpolation)
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        self._refuse_annotations(canvas)
         sizes = zip(canvas.heights.tolist(), canvas.widths.tolist(), strict=True)
         plans = [
             [self.operation(name, level, 2 * dice.below(2) - 1, size) for name, level in self.choose(dice)]
@@ -79,8 +81,9 @@ class _Policy(Transform):
         ]
         operate(canvas, plans, self.fill)
 
-    def _refuse_annotations(self, canvas: Canvas) -> None:
-        if canvas.annotated:
+    def check(self, fields: Fields) -> None:
+        super().check(fields)
+        if annotation_names(fields):
             raise ValueError(
                 f"{type(self).__name__} shears and shifts images, which their masks or boxes would not "
                 "follow; use RandomRotation and ColorJitter"
@@ -163,7 +166,6 @@ class AugMix(_Policy):
         return [(dice.choice(names), dice.below(self.severity)) for _ in range(depth)]
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        self._refuse_annotations(canvas)
         canvas.planar()  # As the kernel leaves the chains, so that adding them up transposes nothing.
         chains = [Canvas(list(canvas.items())) for _ in range(self.mixture_width)]
         for number, chain in enumerate(chains):

@@ -1,18 +1,19 @@
-"""Rotation, which masks and boxes follow."""
+"""Rotation, which annotations follow."""
 
 import math
 import numbers
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from recordio.images.bands import rounded
 from recordio.randomness import Draws
 from recordio.transforms import arguments, operations
-from recordio.transforms.base import Size, Transform
-from recordio.transforms.boxes import Boxes
-from recordio.transforms.canvas import Canvas, as_pillow
+from recordio.transforms.base import Region, Size, Transform
+from recordio.transforms.canvas import Canvas, as_pillow, is_picture
 from recordio.transforms.operating import operate
 
 
@@ -26,6 +27,8 @@ class RandomRotation(Transform):
     center: Any = None
     fill: Any = 0
     mask_fill: int = 0
+    moves = True
+    region = Region.PIXELS
 
     def __post_init__(self) -> None:
         given: Any = self.degrees
@@ -47,37 +50,65 @@ class RandomRotation(Transform):
         angles = (low + draws.uniform(1)[0] * (high - low)).tolist()
         before = np.stack([canvas.widths, canvas.heights], axis=1)
         centres = before / 2 if self.center is None else np.broadcast_to(self.center, before.shape)
-        if self.expand:
+        if canvas.bands and not is_picture(canvas.items()[0]):
+            fill = operations.colour_of(self.fill, canvas.bands)
+            canvas.map(
+                lambda item, angle: self._turn_values(
+                    np.asarray(canvas.picture(item)), angle, self.interpolation, fill
+                ),
+                angles,
+            )
+        elif self.expand:
             canvas.map(
                 lambda item, angle: self._turn(as_pillow(item), angle, self.interpolation, self.fill), angles
             )
         else:
             turns = zip(angles, centres.tolist(), strict=True)
             operate(canvas, [[operations.rotation(*turn, self.interpolation)] for turn in turns], self.fill)
-        for name, masks in canvas.masks.items():
-            canvas.masks[name] = list(map(self._turn_mask, masks, angles))
-        if canvas.boxes is not None:
+        if canvas.annotations:
+            canvas.remap(
+                lambda pixels, row: self._turn_values(pixels, angles[row], "nearest", (self.mask_fill,))
+            )
             after = np.stack([canvas.widths, canvas.heights], axis=1)
-            _turn_boxes(canvas.boxes, np.radians(angles), centres, centres + (after - before) / 2)
-            canvas.boxes.clip(*after.T)
+            canvas.project(_turning(np.radians(angles), centres, (after - before) / 2), clip=True)
 
     def _turn(self, image: Image.Image, angle: float, filter: str, fill: tuple[int, ...]) -> Image.Image:
         colour = operations.colour_of(fill, len(image.getbands()))
+        resample = Image.Resampling[filter.upper()]
         return image.rotate(
-            angle, Image.Resampling[filter.upper()], self.expand, self.center, fillcolor=colour
+            angle, resample, self.expand, self.center, fillcolor=colour if colour[1:] else colour[0]
         )
 
-    def _turn_mask(self, mask: np.ndarray, angle: float) -> np.ndarray:
-        """Pillow turns the pixels' numbers, so a mask may have any type and depth. Number 0 is the fill."""
-        height, width, *depth = mask.shape
+    def _turn_values(
+        self, pixels: np.ndarray, angle: float, filter: str, fill: tuple[int, ...]
+    ) -> np.ndarray:
+        """For HWC numbers of any type."""
+        return warp_values(
+            pixels, lambda image, value: self._turn(image, angle, filter, (value,)), filter, fill
+        )
+
+
+def warp_values(
+    pixels: np.ndarray, warp: Callable[[Image.Image, int], Image.Image], filter: str, fill: tuple[int, ...]
+) -> np.ndarray:
+    """HWC numbers of any type through `warp(image, fill)`, which moves a Pillow image of one band."""
+    height, width, bands = pixels.shape
+    if filter == "nearest":
+        # Pillow moves the pixels' numbers, which keeps every value exactly. Number 0 is the fill.
         places = Image.fromarray(np.arange(1, height * width + 1, dtype=np.int32).reshape(height, width))
-        values = np.concatenate([np.full((1, *depth), self.mask_fill, mask.dtype), mask.reshape(-1, *depth)])
-        return values.take(np.asarray(self._turn(places, angle, "nearest", (0,))), axis=0)
+        values = np.concatenate(
+            [np.full((1, bands), fill, pixels.dtype), pixels.reshape(height * width, bands)]
+        )
+        return values.take(np.asarray(warp(places, 0)), axis=0)
+    planes = (Image.fromarray(plane) for plane in np.ascontiguousarray(pixels.transpose(2, 0, 1), np.float32))
+    moved = np.dstack([np.asarray(warp(*pair)) for pair in zip(planes, fill, strict=True)])
+    return rounded(moved, pixels.dtype)
 
 
-def _turn_boxes(boxes: Boxes, radians: np.ndarray, centres: np.ndarray, new_centres: np.ndarray) -> None:
-    corners = boxes.values[:, [[0, 1], [2, 1], [0, 3], [2, 3]]] - centres[boxes.owners, None]
-    x, y = corners[..., 0], corners[..., 1]
-    cos, sin = np.cos(radians)[boxes.owners, None], np.sin(radians)[boxes.owners, None]
-    turned = np.stack([x * cos + y * sin, y * cos - x * sin], axis=2) + new_centres[boxes.owners, None]
-    boxes.values[:, :2], boxes.values[:, 2:4] = turned.min(axis=1), turned.max(axis=1)
+def _turning(radians: np.ndarray, centres: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """Matrices that turn points about `centres`, and then shift them."""
+    cos, sin = np.cos(radians), np.sin(radians)
+    matrices = np.zeros((len(radians), 3, 3))
+    matrices[:, :2, :2], matrices[:, 2, 2] = np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 1), 1
+    matrices[:, :2, 2] = centres + shifts - (matrices[:, :2, :2] @ centres[:, :, None])[:, :, 0]
+    return matrices

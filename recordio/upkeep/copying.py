@@ -13,9 +13,9 @@ from recordio.packing.memory import map_within
 from recordio.records.reader import as_positions
 from recordio.records.shards import Block, Shards
 from recordio.records.writer import RecordWriter
-from recordio.samples.header import split_header
-from recordio.samples.labelled import Headers
-from recordio.samples.summary import extend_summary
+from recordio.sources.rec.header import split_header
+from recordio.sources.rec.labelled import Headers
+from recordio.sources.rec.summary import extend_summary
 from recordio.upkeep.reading import IMAGE_KINDS, Positions, Progress, keys_at, runs
 from recordio.workers import Pool
 

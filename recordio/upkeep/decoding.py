@@ -2,38 +2,44 @@
 
 import numpy as np
 
+from recordio.damage import DamagedRows
+from recordio.fields.rows import image_names
 from recordio.images import geometry, kernels
+from recordio.loading.dataset import Dataset
 from recordio.records.shards import Block, Shards
-from recordio.rows import DamagedRows
-from recordio.samples.dataset import Dataset
+from recordio.sources.base import Subset, select
+from recordio.sources.opening import open_records
+from recordio.transforms.pipeline import Pipeline
 
 
 class Decoding:
     def __init__(self, shards: Shards) -> None:
-        # Boxes in pixels have no range to be checked against, so neither unit is called damage.
-        dataset = Dataset(shards, box_units="pixels")
-        self._layout = dataset.layout
+        # In pixels any box is possible, and an image that is declared to be one may have a palette.
+        samples = open_records(shards, box_units="pixels")
+        fields = samples.fields or {}
+        declared = {name: fields[name] for name in image_names(fields)}
+        self._plan = Dataset(Subset(samples.whole), fields=declared).plan(Pipeline(None))
         self._is_sample = np.zeros(len(shards), bool)
-        self._is_sample[dataset.records_at(np.arange(len(dataset)))] = True
-        if self._layout.has_images:
-            kernels.expect(len(dataset), shards.nbytes)
+        self._is_sample[samples.in_whole(np.arange(len(samples)))] = True
+        if declared:
+            kernels.expect(len(samples), shards.nbytes)
 
     def __call__(self, run: np.ndarray, block: Block) -> dict[int, str]:
         """Why each row that cannot be loaded cannot."""
         reasons: dict[int, str] = {}
-        samples = [row for row in np.flatnonzero(self._is_sample[run]).tolist() if row not in block.errors]
-        while rows := [row for row in samples if row not in reasons]:
+        while len(rows := np.setdiff1d(np.flatnonzero(self._is_sample[run]), [*reasons, *block.errors])):
             try:
-                parsed = self._layout.parse(Block(block.data, block.starts[rows], block.sizes[rows]), "RGB")
+                loaded = self._plan.load(select(block, rows), run[rows])
             except DamagedRows as damage:
-                reasons |= {rows[at]: reason for at, reason in damage.reasons.items()}
+                reasons |= damage.within(rows).reasons
                 continue
-            for pictures in (parsed.columns[name] for name in parsed.images):
+            for column in (loaded.columns[name] for name in image_names(loaded.fields)):
                 # The last pixel takes all of the compressed data to reach, and no memory to keep.
-                plan = geometry.Geometry.whole(np.ones(len(rows), np.int64), np.ones(len(rows), np.int64))
+                pictures, ones = column.items, np.ones(len(column.items), np.int64)
+                plan = geometry.Geometry.whole(ones, ones)
                 plan.table[geometry.CROP_LEFT] = pictures.widths - 1
                 plan.table[geometry.CROP_TOP] = pictures.heights - 1
                 pictures.render(plan)
-                reasons |= {rows[at]: reason for at, reason in pictures.errors.items()}
+                reasons |= DamagedRows(pictures.errors).within(rows[column.owners]).reasons
             break
         return reasons

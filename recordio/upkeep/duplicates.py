@@ -10,9 +10,9 @@ from isal.isal_zlib import crc32
 from recordio.images import codec
 from recordio.records import framing
 from recordio.records.shards import Block, Shards
-from recordio.samples.extras import MAGIC as EXTRA_MAGIC
-from recordio.samples.extras import split_extra
-from recordio.samples.header import HEADER, split_header
+from recordio.sources.rec.extras import MAGIC as EXTRA_MAGIC
+from recordio.sources.rec.extras import split_extra
+from recordio.sources.rec.header import HEADER, split_header
 from recordio.upkeep.reading import STEP, payloads
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)

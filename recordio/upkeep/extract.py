@@ -12,16 +12,19 @@ import numpy as np
 
 from recordio import serial
 from recordio.errors import CorruptRecordError
+from recordio.fields.images import EncodedImage
+from recordio.fields.masks import Mask
+from recordio.fields.payload import unpack_fields
 from recordio.images import codec
 from recordio.packing.details import Detail, write_details
 from recordio.packing.engine import Summary
 from recordio.packing.folders import IMAGE_SUFFIXES, has_suffix
 from recordio.packing.lists import format_row
 from recordio.records.keys import Key
-from recordio.samples.dataset import Dataset
-from recordio.samples.extras import split_extra
-from recordio.samples.fields import EncodedImage, Mask, unpack_fields
-from recordio.samples.header import split_header
+from recordio.sources.opening import open_records
+from recordio.sources.rec.extras import split_extra
+from recordio.sources.rec.header import split_header
+from recordio.sources.rec.source import RecordSamples
 from recordio.storage.files import PathLike
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, keys_at, runs
 
@@ -45,7 +48,7 @@ def extract(
     folder = os.fspath(folder)
     if os.path.lexists(folder) and os.listdir(folder):
         raise FileExistsError(errno.ENOTEMPTY, "Extract to a new or empty folder", folder)
-    with Dataset(source, storage_options=storage_options) as dataset:
+    with open_records(source, storage_options=storage_options) as dataset:
         os.makedirs(folder, exist_ok=True)
         extraction = _Extraction(dataset, folder, skip_bad, progress)
         (extraction.images if dataset.kind in IMAGE_KINDS else extraction.others)()
@@ -73,7 +76,9 @@ def safe_name(name: str) -> str:
 
 
 class _Extraction:
-    def __init__(self, dataset: Dataset, folder: str, skip_bad: bool, progress: Progress | None) -> None:
+    def __init__(
+        self, dataset: RecordSamples, folder: str, skip_bad: bool, progress: Progress | None
+    ) -> None:
         self.summary = Summary(folder, classes=dataset.classes)
         self._dataset, self._skip_bad, self._progress = dataset, skip_bad, progress
         self._class_folders: dict[float | None, str] = {}
@@ -125,7 +130,7 @@ class _Extraction:
 
     def _records(self) -> Iterator[tuple[int, Key, bytes]]:
         shards, done = self._dataset.shards, 0
-        for run in runs(shards, self._dataset.records):
+        for run in runs(shards, self._dataset.chosen):
             block = shards.read_block(run)
             files = shards.first.searchsorted(run, "right") - 1
             keys: list[Key] = []

@@ -21,7 +21,7 @@ from recordio.records.names import Names
 from recordio.records.reindex import replace_index
 from recordio.records.scan import payloads, scan
 from recordio.records.table import Columns, Table
-from recordio.samples.labelled import Headers
+from recordio.sources.rec.labelled import Headers
 from recordio.storage.files import File, PathLike
 from recordio.upkeep.claims import Claims, Listed
 from recordio.upkeep.copying import summarise_labels

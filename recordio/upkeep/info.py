@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from recordio.errors import CorruptRecordError
+from recordio.fields.images import EncodedImage
+from recordio.fields.payload import unpack_fields
 from recordio.images import codec
-from recordio.samples import detection
-from recordio.samples.dataset import Dataset
-from recordio.samples.extras import split_extra
-from recordio.samples.fields import EncodedImage, unpack_fields
-from recordio.samples.header import split_header
+from recordio.sources.opening import open_records
+from recordio.sources.rec import detection
+from recordio.sources.rec.extras import split_extra
+from recordio.sources.rec.header import split_header
+from recordio.sources.rec.source import RecordSamples
 from recordio.storage.files import PathLike
 from recordio.upkeep.reading import IMAGE_KINDS, are_classes, first_labels, payloads
 
@@ -25,7 +27,7 @@ def info(
     source: PathLike, *, exact: bool = False, storage_options: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Plain data, fit for JSON. `sampled` maps each estimated figure to how many samples were read."""
-    with Dataset(source, storage_options=storage_options) as dataset:
+    with open_records(source, storage_options=storage_options) as dataset:
         shards, count = dataset.shards, len(dataset)
         facts: dict[str, Any] = {
             "files": [reader.path for reader in shards.readers],
@@ -40,7 +42,7 @@ def info(
             "sampled": {},
         }
         if dataset.kind == "faces":
-            facts["identities"] = getattr(dataset.layout, "identities", None)
+            facts["identities"] = getattr(dataset.format, "identities", None)
 
         affordable = max(8, min(_RECORDS_READ, _BYTES_READ * len(shards) // max(1, shards.nbytes)))
         looked_at = _sample_evenly(dataset, count if exact else affordable)
@@ -128,13 +130,13 @@ class _Tally:
         self._sizes[width, height] += 1
 
 
-def _sample_evenly(dataset: Dataset, most: int) -> np.ndarray:
+def _sample_evenly(dataset: RecordSamples, most: int) -> np.ndarray:
     """One sample from each of `most` equal stretches. Even steps would miss classes that take turns."""
     count = len(dataset)
     if most >= count:
-        return dataset.records_at(np.arange(count))
+        return dataset.in_whole(np.arange(count))
     edges = np.arange(most + 1) * count // most
-    return dataset.records_at(np.random.RandomState(0).randint(edges[:-1], edges[1:]))
+    return dataset.in_whole(np.random.RandomState(0).randint(edges[:-1], edges[1:]))
 
 
 def _balance(labels: np.ndarray, names: list[str] | None) -> dict[str, Any]:

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from recordio.arguments import one_of
 from recordio.errors import RecordIOError
+from recordio.fields import schema
 from recordio.packing import faces
 from recordio.packing.engine import Summary
 from recordio.records.listing import find_files
 from recordio.records.names import Names, refuse_overlap
 from recordio.records.writer import RecordWriter
-from recordio.samples import schema
-from recordio.samples.dataset import Dataset, one_of
+from recordio.sources.opening import open_records
+from recordio.sources.rec.source import RecordSamples
 from recordio.storage.files import PathLike
 from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, first_labels
@@ -39,7 +41,7 @@ def merge(
     one_of("labels", labels, (None, *LABEL_RULES))
     paths = find_files(sources, storage_options)
     refuse_overlap(output, [name for path in paths for name in Names.of(path)[:3]])
-    opened = [Dataset(path, storage_options=storage_options) for path in paths]
+    opened = [open_records(path, storage_options=storage_options) for path in paths]
     parts = [part for part in opened if len(part)] or opened[:1]
     kind = _common_kind(parts)
     rule = labels or _default_rule(parts, kind)
@@ -55,12 +57,12 @@ def merge(
         copier = Copier(writer, kind, keep_keys=keep_keys, face_labels=face_labels, advance=advance)
         # Strict, so that `edits` runs to its end, where it settles the class names.
         for part, edit in zip(parts, edits, strict=True):
-            copier.copy(part.shards, part.records, edit)
+            copier.copy(part.shards, part.chosen, edit)
         writer.meta.update(meta | ({"classes": plan.names} if plan.names else {}))
         summary = copier.finish()
     summary.notes += plan.notes(chosen=labels is not None)
     if face_labels is not None:
-        size = image_size(parts[0].shards.readers[0][parts[0].records[0] :][:8])
+        size = image_size(parts[0].shards.readers[0][parts[0].chosen[0] :][:8])
         summary.notes += faces.write_property(writer.path, face_labels, size)
     elif not keep_keys:
         summary.notes.append("The files' keys cannot stand together, so the records have new ones, from 0.")
@@ -68,7 +70,7 @@ def merge(
 
 
 class _Numbering:
-    def __init__(self, parts: list[Dataset], kind: str, rule: str) -> None:
+    def __init__(self, parts: list[RecordSamples], kind: str, rule: str) -> None:
         self._parts, self._kind, self._rule = parts, kind, rule
         self._shifts: list[str] = []
         self.names: list[str] = []
@@ -111,17 +113,17 @@ class _Numbering:
         return []
 
 
-def _face_labels(parts: list[Dataset], edits: Iterator[Relabel | None]) -> tuple[np.ndarray, list[Any]]:
+def _face_labels(parts: list[RecordSamples], edits: Iterator[Relabel | None]) -> tuple[np.ndarray, list[Any]]:
     """Every image's new label, which decides its key; and the edits, now all known."""
     labels, known = [], []
     for part, edit in zip(parts, edits, strict=True):
-        own = first_labels(part.shards, part.records)
+        own = first_labels(part.shards, part.chosen)
         labels.append(edit.all_of(own) if edit else own)
         known.append(edit)
     return np.concatenate(labels), known
 
 
-def _common_kind(parts: list[Dataset]) -> str:
+def _common_kind(parts: list[RecordSamples]) -> str:
     files = {part.kind: _path(part) for part in parts}
     if set(files) == {"faces", "images"}:
         return "faces"
@@ -131,13 +133,13 @@ def _common_kind(parts: list[Dataset]) -> str:
     return parts[0].kind
 
 
-def _default_rule(parts: list[Dataset], kind: str) -> str:
+def _default_rule(parts: list[RecordSamples], kind: str) -> str:
     if any(part.classes for part in parts):
         return "names"
     return "shift" if kind == "faces" and not _one_origin(parts) else "keep"
 
 
-def _one_origin(parts: list[Dataset]) -> bool:
+def _one_origin(parts: list[RecordSamples]) -> bool:
     """Whether they are pieces of one dataset, whose labels they then share."""
     # Plain image files are known as faces by their folder's `property`, which counts the people of them all.
     plain_faces = all(part.kind == "faces" and len(part) == len(part.shards) for part in parts)
@@ -147,18 +149,20 @@ def _one_origin(parts: list[Dataset]) -> bool:
     return len(parts) == 1 or (len(origins) == 1 and None not in origins)
 
 
-def _common_meta(parts: list[Dataset]) -> dict[Any, Any]:
+def _common_meta(parts: list[RecordSamples]) -> dict[Any, Any]:
     first, *others = (inherited(part.shards.readers[0].meta) for part in parts)
     meta = {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
     if parts[0].kind == "fields":
         meta["schema"] = parts[0].schema
         for part in parts[1:]:
             try:
-                meta["schema"] = schema.widen(meta["schema"], part.schema or {})
+                meta["schema"] = schema.describe(
+                    schema.widen(schema.parse(meta["schema"]), part.fields or {})
+                )
             except ValueError as error:
                 raise RecordIOError(f"{_path(part)} cannot join the files before it: {error}.") from None
     return meta
 
 
-def _path(part: Dataset) -> str:
+def _path(part: RecordSamples) -> str:
     return part.shards.readers[0].path

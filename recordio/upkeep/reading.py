@@ -7,8 +7,8 @@ import numpy as np
 
 from recordio.records.keys import IntKeys, Key, Keys, RangeKeys
 from recordio.records.shards import Shards
-from recordio.samples.header import HEADER
-from recordio.samples.labelled import Headers
+from recordio.sources.rec.header import HEADER
+from recordio.sources.rec.labelled import Headers
 
 Positions = np.ndarray | range
 Progress = Callable[[int, int | None], None]  # Called with the count done and the total.

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 import numpy as np
 
 from recordio.errors import RecordIOError
+from recordio.fields.payload import pack_fields, unpack_fields
 from recordio.records.shards import Block
-from recordio.samples import detection
-from recordio.samples.fields import pack_fields, unpack_fields
-from recordio.samples.header import HEADER
-from recordio.samples.labelled import Headers
+from recordio.sources.rec import detection
+from recordio.sources.rec.header import HEADER
+from recordio.sources.rec.labelled import Headers
 from recordio.upkeep.reading import STEP, are_classes
 
 _LARGEST_HEADER_LABEL = 2**24

@@ -14,9 +14,9 @@ from recordio.records import framing
 from recordio.records.keys import Key
 from recordio.records.names import refuse_overlap
 from recordio.records.writer import RecordWriter
-from recordio.samples.extras import split_extra
-from recordio.samples.faces import declared_property
-from recordio.samples.header import HEADER, split_header
+from recordio.sources.rec.extras import split_extra
+from recordio.sources.rec.faces import declared_property
+from recordio.sources.rec.header import HEADER, split_header
 from recordio.storage.files import File, Options, PathLike
 from recordio.upkeep.claims import Claims, Fault
 from recordio.upkeep.copying import image_size, inherited

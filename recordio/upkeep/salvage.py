@@ -16,8 +16,8 @@ from recordio.packing.screening import screen
 from recordio.records import framing
 from recordio.records.framing import MAGIC_BYTES
 from recordio.records.scan import scan
-from recordio.samples.extras import split_extra
-from recordio.samples.header import split_header
+from recordio.sources.rec.extras import split_extra
+from recordio.sources.rec.header import split_header
 from recordio.storage.files import File
 from recordio.upkeep.claims import Claims, Fault, Listed
 from recordio.upkeep.reading import Progress

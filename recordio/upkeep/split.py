@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from recordio.errors import RecordIOError
+from recordio.loading.dataset import Dataset
 from recordio.packing import faces
 from recordio.packing.engine import Summary
 from recordio.records.listing import UNFINISHED, UNFINISHED_REASON
 from recordio.records.names import Names, refuse_overlap
 from recordio.records.writer import RecordWriter
-from recordio.samples.dataset import Dataset
+from recordio.sources.opening import open_records
+from recordio.sources.rec.source import RecordSamples
 from recordio.storage.files import PathLike, is_url
 from recordio.storage.system import descriptor_limit
 from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
@@ -49,7 +51,7 @@ def split(
         for number, share in enumerate(shares):
             # Taking evenly along the order gives each class its share to within one, and the whole exactly.
             taken = np.diff(np.floor(np.arange(len(order) + 1) * (share / sum(shares[number:])) + 0.5)) > 0
-            parts.append(dataset.records_at(np.sort(order[taken])))
+            parts.append(dataset.in_whole(np.sort(order[taken])))
             order = order[~taken]
         return _write(
             dataset, [os.fspath(path) for path in ratios], parts, overwrite, progress, storage_options
@@ -80,19 +82,19 @@ def split_into_shards(
                 "samples twice. Remove those files, or choose another name."
             )
         edges = [len(dataset) * number // shards for number in range(shards + 1)]
-        parts = [dataset.records[edges[number] : edges[number + 1]] for number in range(shards)]
+        parts = [dataset.chosen[edges[number] : edges[number + 1]] for number in range(shards)]
         return _write(dataset, outputs, parts, overwrite, progress, storage_options)
 
 
-def _open(source: PathLike, storage_options: dict[str, Any] | None) -> Dataset:
-    dataset = Dataset(source, storage_options=storage_options)
+def _open(source: PathLike, storage_options: dict[str, Any] | None) -> RecordSamples:
+    dataset = open_records(source, storage_options=storage_options)
     if len(dataset.shards.readers) > 1:
         raise ValueError(f"{source} is several files. Join them first, with `recordio merge`.")
     return dataset
 
 
-def _classes(dataset: Dataset) -> np.ndarray:
-    labels = dataset.labels
+def _classes(dataset: RecordSamples) -> np.ndarray:
+    labels = Dataset(dataset).labels
     if not (isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "biufU"):
         raise ValueError(
             f"To stratify, each sample needs one class, which these {dataset.kind} samples lack."
@@ -103,7 +105,7 @@ def _classes(dataset: Dataset) -> np.ndarray:
 
 
 def _write(
-    dataset: Dataset,
+    dataset: RecordSamples,
     outputs: list[str],
     parts: Sequence[Positions],
     overwrite: bool,
@@ -152,7 +154,7 @@ def _write(
                 mark.write_text(f"While this file is here, {UNFINISHED_REASON}.\n")
     if is_faces:
         # The labels are the whole set's, so the count of classes is too.
-        labels, size = first_labels(shards, dataset.records), image_size(reader[dataset.records[0] :][:8])
+        labels, size = first_labels(shards, dataset.chosen), image_size(reader[dataset.chosen[0] :][:8])
         for output in {os.path.dirname(output): output for output in outputs}.values():
             summaries[-1].notes += faces.write_property(output, labels, size)
     elif not keep_keys:
@@ -165,6 +167,6 @@ def _write(
 def _is_from_unfinished_split(output: str, meta: dict[Any, Any], samples: int) -> bool:
     """Whether an unfinished split of the same dataset wrote it, and it has gained nothing since."""
     if os.path.exists(output + UNFINISHED):
-        with suppress(RecordIOError), Dataset(output) as found:
+        with suppress(RecordIOError), open_records(output) as found:
             return len(found) == samples and inherited(found.shards.readers[0].meta) == meta
     return False

@@ -1,14 +1,15 @@
 """A contact sheet of a dataset's samples, as stored or after a transform."""
 
 import ast
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
 from recordio import draw, transforms
 from recordio.errors import RecordIOError
-from recordio.samples.dataset import Dataset
+from recordio.fields.rows import image_names
+from recordio.loading.dataset import Dataset
 from recordio.storage.files import PathLike
 from recordio.transforms.pipeline import Pipeline
 
@@ -22,13 +23,13 @@ def view(
     start: int | None = None,
     label: str | int | None = None,
     transform: Any = None,
-    box_units: str = "fractions",
+    box_units: Literal["fractions", "pixels"] = "fractions",
     cell: int = 160,
     storage_options: dict[str, Any] | None = None,
 ) -> Image.Image:
     """`count` samples from `start`, or else spread over the dataset. `label` is a class to keep."""
     with Dataset(source, transform, box_units=box_units, storage_options=storage_options) as dataset:
-        if not dataset.layout.has_images or not len(dataset):
+        if not image_names(dataset.source.fields or {}) or not len(dataset):
             raise RecordIOError(f"{dataset} has no images to show. `recordio info` describes it.")
         chosen: Any = range(len(dataset)) if label is None else _of_class(dataset, str(label))
         if start is None:
@@ -80,7 +81,7 @@ def _of_class(dataset: Dataset, label: str) -> np.ndarray:
 
 
 def _tile(dataset: Dataset, position: int, cell: int) -> tuple[np.ndarray, str, list[draw.Box]]:
-    key = dataset.shards.locate(int(dataset.records[position]))[1]
+    key = dataset.source.locate(position)[1]
     try:
         sample = dataset[position]
     except RecordIOError:

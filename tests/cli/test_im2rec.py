@@ -9,7 +9,7 @@ import pytest
 
 from recordio.cli.im2rec import main
 from recordio.records.reader import Reader
-from recordio.samples.header import split_header
+from recordio.sources.rec.header import split_header
 from tests.support import EXPECTED, GOLDEN, PHOTOS, ROOT, encoded, needs_photos, picture
 
 SOURCE = GOLDEN / "im2rec/src"

@@ -2,7 +2,7 @@ import pytest
 
 from recordio import CorruptRecordError, Dataset, Reader, RecordIter
 from recordio import transforms as T
-from recordio.samples.header import pack_header
+from recordio.sources.rec.header import pack_header
 from tests.support import contents, encoded, foreign, picture
 
 JPEG = encoded(picture(0, 64, 64))

@@ -234,8 +234,10 @@ def test_chunks_read_long_runs_and_little_more_than_a_share(tmp_path, monkeypatc
         for number in range(4001):
             out.write(number.to_bytes(8))
     dataset, asked = Dataset(tmp_path), []
-    read = dataset.shards.read_block
-    monkeypatch.setattr(dataset.shards, "read_block", lambda at, **how: asked.append(at) or read(at, **how))
+    read = dataset.source.shards.read_block
+    monkeypatch.setattr(
+        dataset.source.shards, "read_block", lambda at, **how: asked.append(at) or read(at, **how)
+    )
     for batch in RecordIter(dataset, 16, shuffle=Chunks(100, 3), num_parts=4, part_index=1, threads=1):
         assert [int.from_bytes(row) for row in batch.unpadded().data[0]] == batch.position[
             batch.mask
@@ -252,11 +254,13 @@ def test_chunks_read_by_bytes_and_only_what_their_steps_take(tmp_path, monkeypat
     options = {"shuffle": Chunks(50, 2), "threads": 1}
     expected = list(map(contents, RecordIter(tmp_path, 4, **options)))[steps]
     dataset, asked = Dataset(tmp_path), []
-    read = dataset.shards.read_block
-    monkeypatch.setattr(dataset.shards, "read_block", lambda at, **how: asked.append(at) or read(at, **how))
+    read = dataset.source.shards.read_block
+    monkeypatch.setattr(
+        dataset.source.shards, "read_block", lambda at, **how: asked.append(at) or read(at, **how)
+    )
     monkeypatch.setattr("recordio.loading.readahead._LEAST_STAGE_BYTES", 100_000)
-    monkeypatch.setattr("recordio.loading.maker._MOST_IMAGES_A_JOB", 4)
-    monkeypatch.setattr("recordio.loading.maker._MOST_ROWS_A_JOB", 4)
+    monkeypatch.setattr("recordio.loading.builder._MOST_IMAGES_A_JOB", 4)
+    monkeypatch.setattr("recordio.loading.builder._MOST_ROWS_A_JOB", 4)
     assert list(map(contents, RecordIter(dataset, 4, **options).batches(0, steps))) == expected
-    assert max(dataset.shards.stored_sizes(positions).sum() for positions in asked) < 110_000
+    assert max(dataset.source.shards.stored_sizes(positions).sum() for positions in asked) < 110_000
     assert sum(map(len, asked)) == 4 * len(expected)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recordio import NoOpCollate, RecordIOError, RecordIter, gather
-from recordio.samples.header import pack_header
+from recordio.sources.rec.header import pack_header
 from tests.support import encoded, foreign, picture
 
 

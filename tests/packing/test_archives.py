@@ -17,9 +17,9 @@ from numpy.lib import format as npy_format
 from PIL import Image
 
 from recordio import Reader, RecordIOError
+from recordio.fields.payload import unpack_fields
 from recordio.images import codec
 from recordio.packing import arrays, npy, pack, webdataset
-from recordio.samples.fields import unpack_fields
 from tests.support import encoded, picture
 
 END = bytes(1024)

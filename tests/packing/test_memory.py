@@ -14,7 +14,7 @@ from recordio.images import codec
 from recordio.packing import engine, pack
 from recordio.packing.conversion import Reencoded
 from recordio.packing.memory import batches, map_within
-from recordio.samples.writer import Writer
+from recordio.sources.rec.writer import Writer
 from recordio.workers import Pool
 from tests.packing.test_packer import tar
 from tests.support import encoded, picture

@@ -11,11 +11,12 @@ from PIL import Image, ImageOps
 
 from recordio import Dataset, Writer, serial
 from recordio.errors import RecordIOError
+from recordio.fields.masks import Mask
+from recordio.fields.payload import unpack_fields
 from recordio.packing import pack
 from recordio.records.reader import Reader
-from recordio.samples.extras import split_extra
-from recordio.samples.fields import Mask, unpack_fields
-from recordio.samples.header import pack_header, split_header
+from recordio.sources.rec.extras import split_extra
+from recordio.sources.rec.header import pack_header, split_header
 from tests.support import GOLDEN, IMAGES, ROOT, decoded, encoded, needs_images, picture
 
 DATA = ROOT / "data"

@@ -22,7 +22,7 @@ from recordio import (
     Writer,
 )
 from recordio import transforms as T
-from recordio.loading import portable
+from recordio.loading import requests
 from tests.service.support import CLASSES, by_value, epoch_of, metric, serving
 from tests.support import GOLDEN, encoded, numbered, picture
 
@@ -97,17 +97,22 @@ ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("kind", portable.TRANSFORMS.values(), ids=portable.TRANSFORMS)
+@pytest.mark.parametrize("kind", requests.TRANSFORMS.values(), ids=requests.TRANSFORMS)
 def test_every_transform_travels(folder, url, kind):
     needed = [field.name for field in fields(kind) if field.default is MISSING or field.name == "num_classes"]
     transform = [T.CenterCrop(24), kind(**{name: ARGUMENTS[name] for name in needed})]
-    assert epoch_of("photos.rec", service=url, transform=transform) == epoch_of(
-        folder / "photos.rec", transform=transform
-    )
+    name = "boxes.rec" if kind is T.SanitizeBoundingBoxes else "photos.rec"
+    assert epoch_of(name, service=url, transform=transform) == epoch_of(folder / name, transform=transform)
 
 
 def test_no_transform_is_left_behind():
-    assert set(T.__all__) - set(portable.TRANSFORMS) == {"Lambda", "InterpolationMode", "AutoAugmentPolicy"}
+    assert set(T.__all__) - set(requests.TRANSFORMS) == {
+        "Lambda",
+        "OnImage",
+        "OnSample",
+        "InterpolationMode",
+        "AutoAugmentPolicy",
+    }
 
 
 def test_a_state_moves_between_local_and_served(folder, url):

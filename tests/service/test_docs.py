@@ -3,7 +3,7 @@
 import pytest
 
 from recordio import packing
-from recordio.loading import portable
+from recordio.loading import requests
 from tests.service.support import serving
 from tests.support import ROOT
 from tests.test_docs import python_blocks
@@ -24,4 +24,4 @@ def test_examples_run(tmp_path, monkeypatch, page, shape):
 
 def test_the_protocol_names_every_option():
     page = (ROOT / "docs" / "protocol.md").read_text()
-    assert [name for name in portable.SENT + portable.SENT_OPENING if f"`{name}`" not in page] == []
+    assert [name for name in requests.SENT + requests.SENT_OPENING if f"`{name}`" not in page] == []

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from recordio import RecordIOError, RecordIter, Writer, limits
 from recordio import transforms as T
-from recordio.loading import portable, wire
+from recordio.loading import requests, wire
 from recordio.service.guard import Guard
 from recordio.service.refusals import Refusal
 from tests.service.support import epoch_of, fetch, impostor, post, serving
@@ -216,12 +216,12 @@ def test_what_would_take_too_much_is_refused(url, options, named):
 
 
 def test_the_limit_on_enlarging_holds_in_every_piece_of_a_batch(tmp_path, monkeypatch):
-    from recordio.transforms import pipeline
+    from recordio.transforms import rendering
 
     with Writer(tmp_path / "a.rec") as out:
         for n in range(64):
             out.write_image(encoded(picture(n, 40, 400 if n == 61 else 40)), 0)
-    monkeypatch.setattr(pipeline, "_PIXELS_A_PIECE", 1)  # Pieces that idle threads could take.
+    monkeypatch.setattr(rendering, "_PIXELS_A_PIECE", 1)  # Pieces that idle threads could take.
     monkeypatch.setattr(limits, "MAX_SERVED_BATCH_BYTES", 64 * 3 * 50_000)
     recipe = [step("Resize", size=100), step("ColorJitter", hue=0.1), step("Resize", size=[8, 8])]
     with serving(tmp_path, threads=16) as url:
@@ -300,15 +300,15 @@ VALUES = st.recursive(ATOMS, lambda inner: st.lists(inner, max_size=4), max_leav
 
 @st.composite
 def odd_transforms(draw):
-    name = draw(st.sampled_from(list(portable.TRANSFORMS)))
-    arguments = list(portable.TRANSFORMS[name].__dataclass_fields__) or ["none"]
+    name = draw(st.sampled_from(list(requests.TRANSFORMS)))
+    arguments = list(requests.TRANSFORMS[name].__dataclass_fields__) or ["none"]
     return {
         "transform": [step(name, **draw(st.dictionaries(st.sampled_from(arguments), VALUES, max_size=2)))]
     }
 
 
 @given(
-    st.dictionaries(st.sampled_from(portable.SENT + portable.SENT_OPENING), VALUES, max_size=2)
+    st.dictionaries(st.sampled_from(requests.SENT + requests.SENT_OPENING), VALUES, max_size=2)
     | odd_transforms()
 )
 def test_odd_options_are_the_clients_fault(url, options):

@@ -8,6 +8,7 @@ import pytest
 
 from recordio import Dataset, EncodedImage, Mask, NoOpCollate, RecordIter, Writer
 from recordio import transforms as T
+from recordio.fields.coordinates import BoxesField
 from recordio.randomness import Dice, Draws
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet, noise
@@ -130,11 +131,13 @@ def test_masks_follow_a_rotation(masked, expand, decoder, monkeypatch):
 def test_boxes_follow_a_rotation(how):
     pixels = np.zeros((90, 120, 1), np.uint8)
     pixels[35:50, 50:80] = 255
-    canvas = Canvas([pixels] * 20, boxes=[np.array([[50.0, 35, 80, 50, 7]])] * 20)
+    canvas = Canvas(
+        [pixels] * 20, {"boxes": BoxesField(dtype="float64").follow([np.array([[50.0, 35, 80, 50]])] * 20)}
+    )
     T.RandomRotation(180, **how).apply(canvas, Draws(np.arange(20, dtype=np.uint64)))
-    for image, (box,) in zip(canvas.items(), canvas.boxes.each(), strict=True):
+    for image, (box,) in zip(canvas.items(), canvas.annotations["boxes"].column(), strict=True):
         ys, xs = np.nonzero(np.atleast_3d(image))[:2]
-        np.testing.assert_allclose(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1, 7], atol=1.3)
+        np.testing.assert_allclose(box, [xs.min(), ys.min(), xs.max() + 1, ys.max() + 1], atol=1.3)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from PIL import Image, ImageOps
 
 from recordio import Dataset, NoOpCollate, RecordIter, Writer
 from recordio import transforms as T
+from recordio.fields.masks import MaskField
 from recordio.order import draws_for
 from recordio.transforms.canvas import Canvas
 from tests.support import IMAGES, PHOTOS, decoded, encoded, needs_images, needs_photos, picture
@@ -76,11 +77,13 @@ steps = st.one_of(
 def test_fusing_changes_no_pixel(recipe):
     def run(fused):
         images = [picture(at, *size) for at, size in enumerate(SIZES)]
-        canvas = Canvas(images, {"mask": [image[:, :, 0].astype(np.int32) for image in images]})
+        canvas = Canvas(
+            images, {"mask": MaskField().follow([image[:, :, 0].astype(np.int32) for image in images])}
+        )
         for number, step in enumerate(recipe):
             step.apply(canvas, draws_for(0, number, np.arange(5)))
             fused or canvas.items()
-        return [array.tolist() for array in (*canvas.items(), *canvas.masks["mask"])]
+        return [array.tolist() for array in (*canvas.items(), *canvas.annotations["mask"].column())]
 
     assert run(True) == run(False)
 

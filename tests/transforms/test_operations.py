@@ -9,8 +9,8 @@ from PIL import Image
 from recordio import native
 from recordio import transforms as T
 from recordio.transforms import operating, operations, policies
+from recordio.transforms.autoaugment_tables import LEARNED
 from recordio.transforms.canvas import Canvas
-from recordio.transforms.learned import LEARNED
 from recordio.transforms.operations import Kind
 from tests.support import picture
 

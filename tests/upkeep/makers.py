@@ -3,7 +3,7 @@
 import shutil
 
 from recordio import Reader, Writer
-from recordio.samples.header import split_header
+from recordio.sources.rec.header import split_header
 from tests.support import GOLDEN, encoded, picture
 
 

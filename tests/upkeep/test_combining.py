@@ -13,7 +13,7 @@ from recordio import CorruptRecordError, Dataset, Reader, Writer
 from recordio.errors import RecordIOError
 from recordio.packing import pack
 from recordio.records.names import Names
-from recordio.samples.header import split_header
+from recordio.sources.rec.header import split_header
 from recordio.upkeep.extract import extract
 from recordio.upkeep.merge import merge
 from recordio.upkeep.split import split, split_into_shards

@@ -10,7 +10,7 @@ import pytest
 from recordio import CorruptRecordError, Dataset, Reader, Writer
 from recordio.errors import RecordIOError
 from recordio.records.framing import frame
-from recordio.samples.header import pack_header
+from recordio.sources.rec.header import pack_header
 from recordio.storage.files import LocalFile
 from recordio.upkeep.index import index
 from recordio.upkeep.repair import repair

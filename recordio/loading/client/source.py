@@ -12,15 +12,16 @@ import numpy as np
 from recordio.buffers import BufferPool
 from recordio.errors import RecordIOError
 from recordio.images import kernels
-from recordio.loading import portable, wire
+from recordio.loading import requests, wire
 from recordio.loading.client.endpoint import Endpoint, Refused
 from recordio.loading.client.failover import Servers, ServiceTimeout
 from recordio.loading.client.settings import Service
-from recordio.loading.finishing import Draft, Finisher
+from recordio.loading.collator import RenderedStep
 from recordio.loading.options import Options
 from recordio.loading.prefetch import PREFETCH_BYTES, Run
 from recordio.loading.stats import Stats
-from recordio.transforms.pipeline import Output, Pipeline
+from recordio.transforms.pipeline import Pipeline
+from recordio.transforms.rendering import Output
 
 _MAX_UNDER_WAY = 64
 
@@ -48,7 +49,7 @@ class ServedDataset:
 
 def open_served(source: Any, options: Options, opening: dict[str, Any], service: Service) -> ServedDataset:
     names = _names(source)
-    request = {"dataset": names, "options": portable.options_to_data(options, opening)}
+    request = {"dataset": names, "options": requests.options_to_data(options, opening)}
     servers = Servers(service)
     try:
         answers = servers.ask_each(lambda server, wait: server.ask(wire.DESCRIBE, request, wait, np.empty))
@@ -78,34 +79,32 @@ class Client:
         service: Service,
         threads: int | None,
         stats: Stats,
+        pool: BufferPool,
     ) -> None:
         self.schedule, self.fingerprint = options.schedule(len(dataset)), dataset.fingerprint
         self._dataset, self._service, self._stats = dataset, service, stats
-        self._pipeline, plan = Pipeline(options.transform), dataset.plan
+        self._pool, plan = pool, dataset.plan
+        output = Output(plan["channels_first"], plan["bgr"], plan["fit"] and tuple(plan["fit"]), pool=pool)
+        self.pipeline = Pipeline(options.transform, output)
         self._steps_a_job: int = plan["steps"]
-        job_bytes = self._steps_a_job * plan["step_bytes"] * (4 if self._pipeline.converts else 1)
+        job_bytes = self._steps_a_job * plan["step_bytes"] * (4 if self.pipeline.converts else 1)
         self._under_way = threads or min(
             plan["threads"] + len(service.urls), _MAX_UNDER_WAY, max(2, PREFETCH_BYTES // job_bytes)
         )
-        self.pool = BufferPool()
-        output = Output(
-            plan["channels_first"], plan["bgr"], plan["fit"] and tuple(plan["fit"]), pool=self.pool
-        )
-        self.finish = Finisher(options, self._pipeline, output)
-        self._options = self._short_options = portable.options_to_data(options, opening)
+        self._options = self._short_options = requests.options_to_data(options, opening)
         if isinstance(options.weights, np.ndarray):
-            self._short_options = self._options | {"weights": portable.weights_reference(options.weights)}
+            self._short_options = self._options | {"weights": requests.weights_reference(options.weights)}
         self._servers, self._pid = Servers(service), os.getpid()
 
     def start(self, epoch: int, steps: range) -> Run:
         if self._pid != os.getpid():
             # A forked child must not use the connections that it shares with its parent.
             self._servers, self._pid = Servers(self._service), os.getpid()
-        if self._pipeline.converts:
+        if self.pipeline.converts:
             kernels.expect(len(self._dataset), 0)
-        return Run(partial(self._drafts, epoch, {}), self._steps_a_job, self._under_way, self._under_way)
+        return Run(partial(self._render, epoch, {}), self._steps_a_job, self._under_way, self._under_way)
 
-    def _drafts(self, epoch: int, timed_out: dict[int, str], steps: Sequence[int]) -> list[Draft]:
+    def _render(self, epoch: int, timed_out: dict[int, str], steps: Sequence[int]) -> list[RenderedStep]:
         # The iterator asks for failed steps again one by one, which must not wait out a second timeout.
         if message := timed_out.pop(steps[0], None):
             raise ServiceTimeout(message)
@@ -119,11 +118,11 @@ class Client:
 
         def ask(server: Endpoint, timeout: float) -> Any:
             try:
-                return server.ask(wire.BATCHES, request, timeout, self.pool.empty)
+                return server.ask(wire.BATCHES, request, timeout, self._pool.empty)
             except Refused as refusal:
                 if refusal.status != wire.WEIGHTS_UNKNOWN:
                     raise
-            return server.ask(wire.BATCHES, request | {"options": self._options}, timeout, self.pool.empty)
+            return server.ask(wire.BATCHES, request | {"options": self._options}, timeout, self._pool.empty)
 
         began = time.perf_counter()
         turn = steps[0] // (self.schedule.stride * self._steps_a_job) + self.schedule.part_index
@@ -136,11 +135,11 @@ class Client:
         waited = time.perf_counter() - began
         decoding = min(waited, answer["seconds"])
         self._stats.add_work(waited - decoding, decoding)
-        return [wire.draft_from_data(draft, epoch) for draft in answer["drafts"]]
+        return [wire.step_from_data(step, epoch) for step in answer["drafts"]]
 
     def close(self) -> None:
         self._servers.close()
-        self.pool.clear()
+        self._pool.clear()
 
 
 def _names(source: Any) -> tuple[str, ...]:

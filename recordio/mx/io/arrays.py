@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from recordio.arguments import at_least, one_of
 from recordio.batch import DataDesc
 from recordio.errors import RecordIOError
-from recordio.loading.options import at_least
 from recordio.mx.io import parameters
 from recordio.mx.io.csvfiles import read_numbers
 from recordio.mx.io.files import matching
 from recordio.mx.io.protocol import BatchIter, DataBatch, SingleIter
 from recordio.mx.ndarray import NDArray, array
-from recordio.samples.dataset import one_of
 
 Named = list[tuple[str, NDArray]]
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from recordio import transforms as T
+from recordio.arguments import at_least
+from recordio.damage import DamagedRows
+from recordio.fields.motion import scaling
 from recordio.images import opencv
 from recordio.limits import MAX_PIXELS
-from recordio.loading.options import at_least
 from recordio.mx.io import effects
 from recordio.mx.io.parameters import Parameters, ignore
 from recordio.randomness import Dice, Draws
-from recordio.rows import DamagedRows
 from recordio.transforms.arguments import span
 from recordio.transforms.base import Size, Transform
 from recordio.transforms.canvas import Canvas, Numbers
@@ -96,9 +97,8 @@ class Step(Transform):
             height.tolist(),
             methods,
         )
-        if canvas.boxes is not None:
-            canvas.boxes.move(0, width / widths, 0)
-            canvas.boxes.move(1, height / heights, 0)
+        if canvas.annotations:
+            canvas.project(scaling(len(canvas), (width / widths, height / heights), (0, 0)))
 
 
 class ResizeShort(Step):

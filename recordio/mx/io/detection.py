@@ -1,18 +1,18 @@
 """`ImageDetRecordIter`'s steps on 8-bit images, which move the boxes with them."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from recordio import transforms as T
+from recordio.arguments import one_of
 from recordio.mx.io import effects
 from recordio.mx.io.augment import ResizeShort, Step, between
+from recordio.mx.io.labels import Objects
 from recordio.mx.io.parameters import CROP_BOUNDS, Parameters
 from recordio.randomness import Draws
-from recordio.samples.dataset import one_of
 from recordio.transforms.base import Size, Transform
-from recordio.transforms.boxes import Boxes
 from recordio.transforms.canvas import Canvas
 
 _LEAST_EXPANSION = 1.05
@@ -64,29 +64,26 @@ class Reframe(Step):
         self._place(canvas, draws, recolour)
 
     def _place(self, canvas: Canvas, draws: Draws, recolour: list[Any]) -> None:
-        """The last resize. It puts a box of the image's own size before each image's others."""
+        """The last resize, and the border that fills the rest of the image's place."""
         p, size = self.p, np.array([canvas.widths, canvas.heights], np.float32)
         room = np.array([[p.data_shape[2]], [p.data_shape[1]]], np.float32)
         ratio = (room / size).min(axis=0, initial=1 if p.resize_mode == "shrink" else np.inf)
         size = np.broadcast_to(room, size.shape) if p.resize_mode == "force" else ratio * size
         width, height = np.maximum(1, size.astype(np.int64))
         self.resize(canvas, width, height, draws, recolour)
-        boxes, canvas.boxes = canvas.boxes, None
-        assert boxes is not None
+        _objects(canvas).frames = np.stack([width, height], axis=1)
         canvas.crop(0, 0, p.data_shape[2], p.data_shape[1], (p.fill_value,))
-        frames = np.zeros((len(canvas), 1, boxes.values.shape[1]))
-        frames[:, 0, 2], frames[:, 0, 3] = width, height
-        canvas.boxes = Boxes(list(map(np.concatenate, zip(frames, boxes.each(), strict=True))))
 
     def _crop(self, canvas: Canvas, start: np.ndarray, size: np.ndarray, changed: np.ndarray) -> None:
-        """Unlike `Canvas.crop`, this drops no box, and clips none in an image that it leaves alone."""
-        boxes, canvas.boxes = canvas.boxes, None
-        assert boxes is not None
+        """This drops no box, and clips none in an image that it leaves alone."""
         canvas.crop(start[0], start[1], size[0], size[1], (self.p.fill_value,))
-        corners = boxes.values[:, :4] - np.tile(start.T, 2)[boxes.owners]
-        clipped = corners.clip(0, np.tile(size.T, 2)[boxes.owners])
-        boxes.values[:, :4] = np.where(changed[boxes.owners, None], clipped, corners)
-        canvas.boxes = boxes
+        boxes = _objects(canvas)
+        clipped = boxes.table[:, :4].clip(0, np.tile(size.T, 2)[boxes.owners])
+        boxes.table[:, :4] = np.where(changed[boxes.owners, None], clipped, boxes.table[:, :4])
+
+
+def _objects(canvas: Canvas) -> Objects:
+    return cast(Objects, canvas.annotations["label"])
 
 
 class Samplers:
@@ -105,12 +102,11 @@ class Samplers:
 
     def choose(self, canvas: Canvas, draws: Draws) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each crop's corner and size, and which images got one. Drops the boxes that do not survive."""
-        boxes, size = canvas.boxes, np.array([canvas.widths, canvas.heights])
-        assert boxes is not None
+        boxes, size = _objects(canvas), np.array([canvas.widths, canvas.heights])
         wanted = draws.chance(self._p.rand_crop_prob)
         trying, crops = wanted.copy(), np.repeat([[0.0], [0.0], [1.0], [1.0]], len(canvas), axis=1)
         objects, kept = (
-            boxes.values[:, :4].T / np.tile(size, (2, 1))[:, boxes.owners],
+            boxes.table[:, :4].T / np.tile(size, (2, 1))[:, boxes.owners],
             np.ones(len(boxes.owners), bool),
         )
         for turn, samplers in enumerate(np.argsort(draws.bits(len(self._trials)), axis=0)):

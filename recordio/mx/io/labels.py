@@ -1,17 +1,23 @@
 """What the record iterators make of a record: MXNet's labels, and its way of decoding."""
 
 from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from recordio.damage import DamagedRows, each_row
 from recordio.errors import RecordIOError
+from recordio.fields.arrays import Array
+from recordio.fields.base import Padding, Sizes
+from recordio.fields.coordinates import Corners
+from recordio.fields.images import MODES, EncodedImages, ImageField
 from recordio.images.pictures import Pictures
 from recordio.mx import decoding
 from recordio.packing.lists import read_list
-from recordio.records.shards import Block
-from recordio.rows import DamagedRows, Rows, each_row
-from recordio.samples.detection import object_rows
-from recordio.samples.labelled import Headers, ImageLayout
+from recordio.sources.rec.detection import object_rows
+from recordio.sources.rec.labelled import Headers, ImageFormat
 
 # A detection label begins with the image's channels, height and width, and the count of what follows.
 DETECTION_PREFIX = 4
@@ -50,24 +56,23 @@ class ListedLabels:
         return self._values[self._ends[at] - self.widths[at] : self._ends[at]]
 
 
-class Labelled(ImageLayout):
-    """Each record has `width` labels, or any number if that is below 1."""
+class _Image(ImageField):
+    def decoder(self, images: EncodedImages) -> Pictures:
+        return decoding.pictures(*images, MODES[self.channels], self.upright)
 
-    # In a face set the first label is the class, whatever follows it.
-    first_only = False
 
-    def __init__(self, width: int, listed: ListedLabels | None, upright: bool) -> None:
+class Labelled(ImageFormat):
+    """Each record has `width` labels. With `first_only`, as in a face set, only its first counts."""
+
+    def __init__(self, width: int, listed: ListedLabels | None, first_only: bool = False) -> None:
         super().__init__(width)
-        self._listed, self._upright = listed, upright
+        self.fields = self.fields | {"image": _Image()}
+        self._listed, self._first_only = listed, first_only
 
-    def pictures(self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, mode: str) -> Pictures:
-        return decoding.pictures(data, starts, sizes, mode, self._upright)
-
-    def add_labels(self, rows: Rows, headers: Headers) -> None:
-        if self._listed is None and self.width == 1 and (self.first_only or headers.flags.max() <= 1):
-            rows.columns["label"] = headers.nth_labels()
-        else:
-            rows.columns["label"] = self._shaped(*self._labels(headers))
+    def label_columns(self, headers: Headers) -> dict[str, Any]:
+        if self._listed is None and self.width == 1 and (self._first_only or headers.flags.max() <= 1):
+            return {"label": headers.nth_labels()}
+        return {"label": self.shaped(*self._labels(headers))}
 
     def _labels(self, headers: Headers) -> tuple[np.ndarray, np.ndarray]:
         listed = self._listed
@@ -81,51 +86,72 @@ class Labelled(ImageLayout):
 
 
 class Detected(Labelled):
-    """Objects travel as the pipeline's boxes: corners in pixels, the class, and any other values.
+    """Each record has `width` labels, or any number if that is below 1."""
 
-    Each image's come back after one more box, its frame, as it may not fill its place in the batch.
-    """
+    def __init__(self, width: int, listed: ListedLabels | None, label: "DetectionLabel") -> None:
+        super().__init__(width, listed)
+        self.fields, self._room = self.fields | {"label": label}, label.length - DETECTION_PREFIX
 
-    def __init__(
-        self, width: int, listed: ListedLabels | None, upright: bool, blank: np.ndarray, channels: int
-    ) -> None:
-        """`blank` is a label that is all filler."""
-        super().__init__(width, listed, upright)
-        self._blank, self._channels = blank, channels
-
-    def parse(self, block: Block, mode: str) -> Rows:
-        rows = super().parse(block, mode)
-        labels, pictures = rows.columns["label"], rows.columns["image"]
-        stored = each_row(lambda row: object_rows(labels[row]), range(len(labels)))
-        widest = max(objects.shape[1] for objects in stored)
-        rows.columns["boxes"] = []
-        for objects, width, height in zip(
-            stored, pictures.widths.tolist(), pictures.heights.tolist(), strict=True
-        ):
-            boxes = np.zeros((len(objects), widest))
-            boxes[:, :4] = objects[:, 1:5] * np.array([width, height, width, height], np.float64)
-            boxes[:, 4], boxes[:, 5 : objects.shape[1]] = objects[:, 0], objects[:, 5:]
-            # Some lists pad with rows of -1.
-            rows.columns["boxes"].append(boxes[(objects[:, 0] >= 0) | (objects[:, 3] > objects[:, 1])])
-        return rows
-
-    def add_labels(self, rows: Rows, headers: Headers) -> None:
+    def label_columns(self, headers: Headers) -> dict[str, Any]:
         widths, values = self._labels(headers)
-        room = len(self._blank) - DETECTION_PREFIX
-        if wide := np.flatnonzero(widths > room).tolist():
-            raise DamagedRows({row: f"its {widths[row]} labels do not fit in {room}" for row in wide})
-        rows.columns["label"] = np.split(values, np.cumsum(widths)[:-1])
+        if wide := np.flatnonzero(widths > self._room).tolist():
+            raise DamagedRows({row: f"its {widths[row]} labels do not fit in {self._room}" for row in wide})
+        return {"label": np.split(values, np.cumsum(widths)[:-1])}
 
-    def settle(self, rows: Rows) -> None:
-        labels = np.tile(self._blank, (len(rows), 1))
-        for label, stored, framed in zip(
-            labels, rows.columns["label"], rows.columns.pop("boxes"), strict=True
+
+@dataclass(frozen=True, kw_only=True)
+class DetectionLabel(Array):
+    """MXNet's label: `DETECTION_PREFIX` values, the stored label with its objects moved, then `fill`."""
+
+    on_image = True
+    length: int
+    channels: int
+
+    def load(self, values: Any, sizes: Sizes) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each stored label, with its objects as corners in pixels, the class, and any other values."""
+        assert sizes is not None
+        stored = each_row(lambda row: object_rows(values[row]), range(len(values)))
+        column, widest = [], max(objects.shape[1] for objects in stored)
+        for label, objects, scale in zip(values, stored, sizes[:, [1, 0, 1, 0]].astype(float), strict=True):
+            boxes = np.zeros((len(objects), widest))
+            boxes[:, :4], boxes[:, 4], boxes[:, 5 : objects.shape[1]] = (
+                objects[:, 1:5] * scale,
+                objects[:, 0],
+                objects[:, 5:],
+            )
+            # Some lists pad with rows of -1.
+            column.append((label, boxes[(objects[:, 0] >= 0) | (objects[:, 3] > objects[:, 1])]))
+        return column
+
+    def follow(self, column: Any) -> "Objects":
+        return Objects(self, column)
+
+    def stack(self, name: str, column: Any, padding: Padding) -> tuple[np.ndarray, None]:
+        return np.array(column), None
+
+
+class Objects(Corners):
+    """The boxes of MXNet's detection labels, which its steps clip and drop by rules of their own."""
+
+    # Each image's width and height, once it has its last size. It may not fill its place in the batch.
+    frames: np.ndarray
+
+    def __init__(self, field: DetectionLabel, column: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
+        self._field, self._stored = field, [label for label, _ in column]
+        super().__init__([boxes for _, boxes in column])
+
+    def keep(self, kept: np.ndarray) -> None:
+        self.table, self.owners = self.table[kept], self.owners[kept]
+
+    def column(self) -> np.ndarray:
+        labels = np.full((len(self._stored), self._field.length), self._field.fill, np.float32)
+        for label, stored, boxes, (width, height) in zip(
+            labels, self._stored, self.parts, self.frames.tolist(), strict=True
         ):
             head, each = map(int, stored[:2].tolist())
-            (width, height), boxes = framed[0, 2:4].tolist(), framed[1:]
             first, count = DETECTION_PREFIX + head, head + each * len(boxes)
-            label[:first] = self._channels, height, width, count, *stored[:head].tolist()
+            label[:first] = self._field.channels, height, width, count, *stored[:head].tolist()
             objects = label[first : DETECTION_PREFIX + count].reshape(-1, each)
             objects[:, 0], objects[:, 5:] = boxes[:, 4], boxes[:, 5:each]
             objects[:, 1:5] = boxes[:, :4] / (width, height, width, height)
-        rows.columns["label"] = labels
+        return labels

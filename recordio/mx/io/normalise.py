@@ -5,7 +5,7 @@ import os
 import struct
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,9 @@ import numpy as np
 
 from recordio import transforms as T
 from recordio.errors import RecordIOError
+from recordio.fields.rows import Rows
 from recordio.mx.io.parameters import Parameters, ignore
 from recordio.randomness import Draws
-from recordio.rows import Rows
 from recordio.transforms.base import Transform
 from recordio.transforms.conversion import Conversion
 
@@ -30,7 +30,7 @@ class Levels(Conversion):
     mean: Any
     std: Any
 
-    def levels(self) -> tuple[Any, Any]:
+    def levels(self, white: int) -> tuple[Any, Any]:
         return self.mean, self.std
 
 
@@ -47,7 +47,7 @@ class Adjust(Transform):
     on_values = True
 
     def apply_values(self, rows: Rows, draws: Draws) -> None:
-        images = rows.columns["image"]
+        images = rows.columns["image"].items
         contrasts, lights = ((2 * draws.uniform(2) - 1) * [[self.contrast], [self.illumination]]).tolist()
         whole = np.rint(self.mean).astype(np.int16)
         out = images.view(np.int8) if self.int8 else images
@@ -59,7 +59,7 @@ class Adjust(Transform):
                 values *= (1 + contrasts[row]) / self.std
                 values += lights[row] / self.std
             out[row] = values[:, :, ::-1] if mirrored else values
-        rows.columns["image"] = out
+        rows.columns["image"] = replace(rows.columns["image"], items=out)
 
 
 def value_steps(

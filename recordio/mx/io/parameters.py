@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from recordio.arguments import at_least, one_of
 from recordio.images import opencv
-from recordio.loading.options import at_least
-from recordio.samples.dataset import one_of
 
 Parameters = SimpleNamespace
 

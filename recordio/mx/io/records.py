@@ -5,23 +5,26 @@ from typing import Any, Self
 
 import numpy as np
 
-from recordio import workers
+from recordio.arguments import at_least
 from recordio.batch import DataDesc
+from recordio.cores import default_threads
 from recordio.errors import CorruptRecordError
+from recordio.loading.dataset import Dataset
 from recordio.loading.iterator import RecordIter
-from recordio.loading.options import at_least
-from recordio.mx.io import parameters
+from recordio.mx.io import files, parameters
 from recordio.mx.io.augment import Reseeded, image_steps
 from recordio.mx.io.detection import detection_steps
-from recordio.mx.io.files import open_records
-from recordio.mx.io.labels import DETECTION_PREFIX, Detected, Labelled, ListedLabels
+from recordio.mx.io.labels import DETECTION_PREFIX, Detected, DetectionLabel, Labelled, ListedLabels
 from recordio.mx.io.normalise import Levels, value_steps
 from recordio.mx.io.parameters import Parameters
 from recordio.mx.io.protocol import DataBatch, SingleIter
 from recordio.mx.ndarray import NDArray
 from recordio.order import Chunks
-from recordio.samples.dataset import Dataset
-from recordio.samples.labelled import extremes
+from recordio.sources.base import Subset
+from recordio.sources.opening import open_records
+from recordio.sources.rec.formats import PayloadFormat
+from recordio.sources.rec.labelled import extremes
+from recordio.sources.rec.source import RecordSamples, RecordSource
 from recordio.transforms.base import Transform
 
 
@@ -29,10 +32,18 @@ class _RecordsIter(SingleIter):
     """`loader` is the `RecordIter` underneath, which has `state_dict`, `set_epoch` and `stats`."""
 
     def _start(
-        self, p: Parameters, dataset: Dataset, steps: list[Transform], label_width: int, **levels: float
+        self,
+        p: Parameters,
+        samples: RecordSamples,
+        format: PayloadFormat,
+        steps: list[Transform],
+        label_width: int,
+        **levels: float,
     ) -> None:
+        source = Subset(RecordSource(samples.shards, format), samples.chosen)
+        dataset = Dataset(source, upright=p.upright, depth=8)
         self.batch_size = p.batch_size
-        threads = min(at_least("preprocess_threads", p.preprocess_threads, 1), workers.default_threads())
+        threads = min(at_least("preprocess_threads", p.preprocess_threads, 1), default_threads())
         load: Any = partial(
             RecordIter,
             dataset,
@@ -47,7 +58,7 @@ class _RecordsIter(SingleIter):
             steps = [step if isinstance(step, Levels) else Reseeded(step, p.seed_aug) for step in steps]
         shuffle, seed = p.shuffle, p.seed
         if p.shuffle_chunk_size > 0 and not (p.shuffle or p.path_imgidx):
-            records = (p.shuffle_chunk_size << 20) * len(dataset.shards) // max(1, dataset.shards.nbytes)
+            records = (p.shuffle_chunk_size << 20) * len(samples.shards) // max(1, samples.shards.nbytes)
             shuffle, seed = (
                 Chunks(max(1, records), 1, samples="sequential"),
                 seed ^ p.shuffle_chunk_seed << 32,
@@ -98,13 +109,12 @@ class ImageRecordIter(_RecordsIter):
         p = parameters.parse(type(self).__name__, parameters.IMAGES, given)
         p.dtype = self._dtype or p.dtype
         parameters.check_images(p, parameters.IMAGES)
-        steps, dataset = image_steps(p), _open(p)
-        layout = Labelled(at_least("label_width", p.label_width, 1), _listed(p), p.upright)
-        layout.first_only = getattr(dataset.layout, "identities", None) is not None
-        dataset.layout = layout
+        steps, samples = image_steps(p), _open(p)
+        is_face_set = getattr(samples.format, "identities", None) is not None
         self._start(
             p,
-            dataset,
+            samples,
+            Labelled(at_least("label_width", p.label_width, 1), _listed(p), first_only=is_face_set),
             steps,
             p.label_width,
             mirror=1 if p.mirror else 0.5 * p.rand_mirror,
@@ -131,27 +141,27 @@ class ImageDetRecordIter(_RecordsIter):
         vars(p).update({f"std_{channel}": getattr(p, f"std_{channel}") or 1 for channel in "rgba"})
         if max(p.mean_r, p.mean_g, p.mean_b, p.mean_a) > 0:
             p.mean_img = ""
-        steps, dataset, listed = detection_steps(p), _open(p), _listed(p)
-        widest = int(listed.widths.max()) if listed else _widest_label(dataset)
+        steps, samples, listed = detection_steps(p), _open(p), _listed(p)
+        widest = int(listed.widths.max()) if listed else _widest_label(samples)
         if 0 < p.label_pad_width < widest:
             raise ValueError(f"label_pad_width is {p.label_pad_width}, but a label has {widest} values")
-        blank = np.full(DETECTION_PREFIX + max(p.label_pad_width, widest), p.label_pad_value, np.float32)
-        dataset.layout = Detected(p.label_width, listed, p.upright, blank, p.data_shape[0])
-        self._start(p, dataset, steps, len(blank))
+        length = DETECTION_PREFIX + max(p.label_pad_width, widest)
+        label = DetectionLabel(length=length, channels=p.data_shape[0], fill=p.label_pad_value)
+        self._start(p, samples, Detected(p.label_width, listed, label), steps, length)
 
 
-def _open(p: Parameters) -> Dataset:
+def _open(p: Parameters) -> RecordSamples:
     # Opened as faces, it leaves out InsightFace's records that hold no image, and scans no labels.
-    return Dataset(open_records(p.path_imgrec, p.path_imgidx), kind="faces")
+    return open_records(files.open_records(p.path_imgrec, p.path_imgidx), kind="faces")
 
 
 def _listed(p: Parameters) -> ListedLabels | None:
     return ListedLabels(p.path_imglist) if p.path_imglist else None
 
 
-def _widest_label(dataset: Dataset) -> int:
-    records = dataset.records_at(np.arange(len(dataset)))
-    return extremes(dataset.shards, records, lambda headers: headers.widths)[1] if len(records) else 0
+def _widest_label(samples: RecordSamples) -> int:
+    records = samples.in_whole(np.arange(len(samples)))
+    return extremes(samples.shards, records, lambda headers: headers.widths)[1] if len(records) else 0
 
 
 def _mean_image(load: Any) -> np.ndarray:

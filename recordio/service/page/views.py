@@ -13,14 +13,15 @@ import numpy as np
 from PIL import Image
 
 from recordio import serial
+from recordio.damage import DamagedRows
 from recordio.errors import RecordIOError
+from recordio.fields.rows import Rows, image_names
 from recordio.images import codec
+from recordio.loading.dataset import Dataset
 from recordio.order import draws_for
-from recordio.rows import DamagedRows, Rows
-from recordio.samples.dataset import Dataset
 from recordio.service.folder import Folder, Opened
 from recordio.service.jobs import Jobs
-from recordio.transforms.pipeline import Output, Pipeline
+from recordio.transforms.pipeline import Pipeline
 
 PAGE_SIZE = 24
 
@@ -71,8 +72,8 @@ class Views:
         return {
             "samples": len(dataset),
             "kind": dataset.kind,
-            "bytes": dataset.shards.nbytes,
-            "has_images": dataset.layout.has_images,
+            "bytes": dataset.source.mean_bytes * len(dataset),
+            "has_images": bool(image_names(dataset.source.fields or {})),
             "note": note,
             "class_count": len(labels),
             "classes": [
@@ -94,7 +95,7 @@ class Views:
         return {"total": len(positions), "page": page, "pages": pages, "cards": cards}
 
     def preview(self, query: Query) -> dict[str, Any]:
-        """One real batch, from the same maker that clients get theirs from."""
+        """One real batch, from the same builder that clients get theirs from."""
         if query.get("recipe") not in RECIPES:
             raise ValueError(f"recipe is one of {list(RECIPES)}")
         options = {"batch_size": PAGE_SIZE, "shuffle": True, "layout": "NHWC", "on_error": "skip"}
@@ -104,7 +105,7 @@ class Views:
         if not len(dataset):
             return {"cards": []}
         job.check(epoch, [0])
-        (draft,) = job.drafts(epoch, [0])
+        (draft,) = job.render(epoch, [0])
         real = draft.positions[: len(draft.rows) - draft.rows.filler].tolist()
         return {"cards": [_card(dataset, draft.rows, row, position) for row, position in enumerate(real)]}
 
@@ -119,10 +120,9 @@ class Views:
     def _stored(self, dataset: Dataset, position: int) -> dict[str, Any]:
         at = np.array([position])
         try:
-            block = dataset.shards.read_block(dataset.records_at(at))
-            rows = dataset.render(block, draws_for(0, 0, at), Pipeline(None), Output(False), "RGB")
+            rows = dataset.plan(Pipeline(None)).render(dataset.source.read(at), at, draws_for(0, 0, at))
         except DamagedRows as damage:
-            reason = str(dataset.damage(position, damage.reasons[0]))
+            reason = str(dataset.source.damage(position, damage.reasons[0]))
         except ValueError as error:
             reason = str(error)
         else:
@@ -142,9 +142,9 @@ def _find_classes(dataset: Dataset) -> _Classes:
 
 
 def _card(dataset: Dataset, rows: Rows, row: int, position: int) -> dict[str, Any]:
-    values = {name: column[row] for name, column in rows.columns.items()}
+    values = {name: rows[row : row + 1].values(name)[0] for name in rows.columns}
     card: dict[str, Any] = {"position": position, "pictures": []}
-    card["pictures"] = [_picture(np.asarray(values.pop(name))) for name in rows.images]
+    card["pictures"] = [_picture(np.asarray(values.pop(name))) for name in image_names(rows.fields)]
     if dataset.kind == "detection":
         boxes = zip(np.nan_to_num(values.pop("boxes")).tolist(), values.pop("classes").tolist(), strict=True)
         card["pictures"][0]["boxes"] = [

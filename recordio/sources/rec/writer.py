@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+from recordio.fields import schema
+from recordio.fields.base import Fields
+from recordio.fields.images import EncodedImage
+from recordio.fields.payload import pack_fields
 from recordio.images import codec
 from recordio.records.writer import RecordWriter
-from recordio.samples import schema
-from recordio.samples.extras import pack_extra
-from recordio.samples.fields import EncodedImage, pack_fields
-from recordio.samples.header import HEADER, pack_header
-from recordio.samples.summary import extend_summary
+from recordio.sources.rec.extras import pack_extra
+from recordio.sources.rec.header import HEADER, pack_header
+from recordio.sources.rec.summary import extend_summary
 
 _METHODS = {"bytes": "write", "images": "write_image", "fields": "write_sample"}
 
@@ -32,6 +34,8 @@ class Writer(RecordWriter):
         classes: Iterable[str] | None = None,
         storage_options: dict[str, Any] | None = None,
     ) -> None:
+        self._schema: schema.Schema | None = None
+        self._fields: Fields = {}
         names = None if classes is None else [str(name) for name in classes]
         super().__init__(path, append=append, overwrite=overwrite, storage_options=storage_options)
         # A summary of the labels is true only if it has seen every record.
@@ -90,14 +94,18 @@ class Writer(RecordWriter):
 
     def write_sample(self, fields: Mapping[str, Any], key: Any = None) -> Any:
         """Store named fields and return the key. The first sample fixes the names, dtypes and ranks."""
-        known = self.meta.get("schema") or {}
+        if self._schema is not (described := self.meta.get("schema")):
+            self._schema, self._fields = described, schema.parse(described or {})
+        known = self._fields
         try:
-            stored = schema.conform(dict(fields), known)
-            widened = schema.widen(known, schema.schema_of(stored)) if known else schema.schema_of(stored)
+            values = schema.conform(fields, known)
+            widened = known if schema.fit(known, values) else schema.widen(known, schema.fields_of(values))
         except (TypeError, ValueError) as error:
             raise type(error)(f"{self.path}: sample {len(self)} is refused: {error}") from None
-        key = self._write_as("fields", pack_fields(stored), key)
-        self.meta["schema"] = widened
+        key = self._write_as("fields", pack_fields(values), key)
+        if widened is not known:
+            self._fields = widened
+            self._schema = self.meta["schema"] = schema.describe(widened)
         return key
 
     def _write_as(self, kind: str, payload: Any, key: Any) -> Any:

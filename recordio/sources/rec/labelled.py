@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
-from recordio.images.pictures import Pictures, decode_one
+from recordio.damage import DamagedRows, each_row
+from recordio.fields.arrays import Array
+from recordio.fields.base import Fields
+from recordio.fields.images import EncodedImages, ImageField
+from recordio.fields.rows import Rows
 from recordio.records.reader import Reader
 from recordio.records.shards import Block, Shards
-from recordio.rows import DamagedRows, Rows, each_row
-from recordio.samples import extras
-from recordio.samples.header import HEADER, split_header
-from recordio.samples.layouts import Layout, blocks
+from recordio.sources.rec import extras
+from recordio.sources.rec.formats import PayloadFormat, blocks
+from recordio.sources.rec.header import HEADER, split_header
 
 LABEL_FILL = -1
 
@@ -47,47 +50,36 @@ class Headers:
         return self._at + np.where(self.flags, _HEADER_WORDS, 1)
 
 
-class ImageLayout(Layout):
+class ImageFormat(PayloadFormat):
     """`width` is the most labels that a record has. If they `vary`, batches pad them with -1."""
 
     kind = "images"
-    has_images = True
+    fields: Fields
 
     def __init__(self, width: int = 1, vary: bool = False) -> None:
         self.width, self.vary = width, vary
+        label = Array(dtype="float32", shape=())
+        if vary or width > 1:
+            label = Array(dtype="float32", shape=(None if vary else width,), capacity=width, fill=LABEL_FILL)
+        self.fields = {"image": ImageField(), "label": label}
 
-    def parse(self, block: Block, mode: str) -> Rows:
+    def parse(self, block: Block) -> Rows:
         headers = Headers(block)
         if short := [row for row, lacks in enumerate((headers.bodies > block.sizes).tolist()) if lacks]:
             each_row(lambda row: split_header(block[row]), short)
         starts, sizes = block.starts + headers.bodies, block.sizes - headers.bodies
         found = _take_extras(block.data, starts, sizes)
-        rows = Rows({"image": None}, "tuple", ("image",), ids=headers.ids, extras=found)
-        self.add_labels(rows, headers)
-        rows.columns["image"] = self.pictures(block.data, starts, sizes, mode)
-        return rows
+        columns = {"image": EncodedImages(block.data, starts, sizes), **self.label_columns(headers)}
+        return Rows(self.fields, columns, len(block), "tuple", headers.ids, found)
 
-    def plain_sample(self, payload: bytes, mode: str) -> tuple[np.ndarray, Any] | None:
-        flag, label, _, _, body = split_header(payload)
-        if self.kind != "faces" and (self.kind != "images" or self.width > 1 or flag > 1):
-            return None
-        return decode_one(extras.split_extra(body)[0], mode), np.float32(
-            np.ravel(label)[0] if flag else label
-        )
-
-    def pictures(self, data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, mode: str) -> Pictures:
-        return Pictures.encoded(data, starts, sizes, mode)
-
-    def add_labels(self, rows: Rows, headers: Headers) -> None:
+    def label_columns(self, headers: Headers) -> dict[str, Any]:
         values = headers.nth_labels() if max(headers.flags.tolist()) <= 1 else headers.all_labels()
-        rows.columns["label"] = self._shaped(headers.widths, values)
-        if isinstance(rows.columns["label"], list):
-            rows.ragged["label"] = ([self.width], LABEL_FILL)
+        return {"label": self.shaped(headers.widths, values)}
 
     def labels(self, shards: Shards, records: np.ndarray) -> np.ndarray | list[np.ndarray]:
-        return self._shaped(*stored_labels(shards, records))
+        return self.shaped(*stored_labels(shards, records))
 
-    def _shaped(self, widths: np.ndarray, values: np.ndarray) -> np.ndarray | list[np.ndarray]:
+    def shaped(self, widths: np.ndarray, values: np.ndarray) -> np.ndarray | list[np.ndarray]:
         """One label is a number, as in MXNet."""
         if not self.vary and set(widths.tolist()) <= {self.width}:
             return values if self.width == 1 else values.reshape(-1, self.width)
@@ -145,7 +137,7 @@ def _labels_of_file(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
         widths, values = _gather_labels(_heads_with_labels(shards, records))
         if reader.manifest is None or crc32(values) == summary["crc"]:
             return widths, values
-    return _gather_labels(block for _, block in blocks(shards, records))
+    return _gather_labels(blocks(shards, records))
 
 
 def _gather_labels(source: Iterator[Block]) -> tuple[np.ndarray, np.ndarray]:

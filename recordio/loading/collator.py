@@ -9,16 +9,17 @@ import numpy as np
 
 from recordio.batch import NO_ID, DataBatch, join_extras
 from recordio.errors import CorruptRecordError
-from recordio.loading.collate import NoOpCollate, Stack, exactly
+from recordio.fields.arrays import Array, exactly
+from recordio.fields.rows import Rows, as_samples, image_names
+from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import Options
 from recordio.order import draws_for
-from recordio.rows import Rows, broadcast
-from recordio.transforms.pipeline import Output, Pipeline
+from recordio.transforms.pipeline import Pipeline
 
 
 @dataclass
-class Draft:
-    """One step's rows, read and rendered. This is what a server sends."""
+class RenderedStep:
+    """One step's rows, read and through the steps on images. This is what a server sends."""
 
     rows: Rows
     epoch: int
@@ -28,43 +29,49 @@ class Draft:
     skipped: list[CorruptRecordError] = field(default_factory=list)
 
 
-class Finisher:
-    def __init__(self, options: Options, pipeline: Pipeline, output: Output) -> None:
-        self._options, self._pipeline, self._output = options, pipeline, output
+class Collator:
+    def __init__(self, options: Options, pipeline: Pipeline, keeps_filler: bool) -> None:
+        """Without `keeps_filler` it is dropped first, unless nothing else could give the arrays a shape."""
+        self._options, self._pipeline, self._keeps_filler = options, pipeline, keeps_filler
         self._pad_value_checked = False
-        # False drops filler before collating, unless the batch has nothing else to give its arrays a shape.
-        self.keeps_filler = True
 
-    def __call__(self, draft: Draft) -> DataBatch:
-        if not self.keeps_filler and 0 < draft.rows.filler < len(draft.rows):
-            real = slice(-draft.rows.filler)
-            rows = replace(draft.rows[real], filler=0)
-            draft = replace(draft, rows=rows, slots=draft.slots[real], positions=draft.positions[real])
-        options, rows, collate = self._options, draft.rows, self._options.collate
-        self._pipeline.arrange(rows, self._output, isinstance(collate, Stack))
+    def __call__(self, step: RenderedStep) -> DataBatch:
+        if not self._keeps_filler and 0 < step.rows.filler < len(step.rows):
+            real = slice(-step.rows.filler)
+            step = replace(step, rows=step.rows[real], slots=step.slots[real], positions=step.positions[real])
+        options, rows, pipeline = self._options, step.rows, self._pipeline
+        stack, images = (
+            options.collate if isinstance(options.collate, Stack) else None,
+            image_names(rows.fields),
+        )
+        pipeline.arrange(rows, stack is not None)
         if options.label_dtype:
             for name in rows.columns.keys() & {"label", "classes"}:
-                rows.change(name, self._cast_labels)
-        if isinstance(collate, Stack):
-            collate.stack(rows)
-        if len(self._pipeline.value_steps) > rows.converted:
-            self._pipeline.finish(rows, draws_for(options.seed, draft.epoch, draft.slots))
-        self._check_shape(rows)
+                if isinstance(rows.fields[name], Array):
+                    rows.change(name, self._cast_labels)
+        lengths = stack.stack(rows, [name for name in rows.columns if name not in images]) if stack else {}
+        if pipeline.has_steps_on_arrays:
+            pipeline.finish(rows, draws_for(options.seed, step.epoch, step.slots))
+        self._check_shape(rows, images)
+        if stack:
+            lengths |= stack.stack(rows, images)
+        else:
+            rows.columns = {name: rows.values(name) for name in rows.columns}
         # The first batch tries the value too, so that a bad one does not wait for the epoch's end.
         if options.pad_value is not None and (rows.filler or not self._pad_value_checked):
-            _fill(rows, options.pad_value)
+            _fill(rows, lengths, options.pad_value)
             self._pad_value_checked = True
         data, names, form = self._collated(rows)
         assert rows.ids is not None
-        extra_data = join_extras(rows.extras) if rows.extras else b""
         return DataBatch(
             data,
             rows.ids,
-            extra_data,
+            join_extras(rows.extras) if rows.extras else b"",
             rows.filler,
-            position=draft.positions,
+            position=step.positions,
             names=names,
-            lengths=rows.lengths,
+            lengths=lengths,
+            present=rows.present,
             form=form,
         )
 
@@ -78,7 +85,7 @@ class Finisher:
         collate = self._options.collate
         if isinstance(collate, Stack):
             return list(rows.columns.values()), tuple(rows.columns), rows.form
-        made = collate(rows.samples())
+        made = collate(as_samples(rows.form, rows.columns))
         if isinstance(collate, NoOpCollate):
             return made, None, rows.form
         if isinstance(made, Mapping):
@@ -87,18 +94,19 @@ class Finisher:
             return made, None, rows.form
         return (list(made), (), "tuple") if isinstance(made, list | tuple) else ([made], (), "single")
 
-    def _check_shape(self, rows: Rows) -> None:
-        if not rows.images and (self._options.data_shape or self._options.channels != "RGB"):
+    def _check_shape(self, rows: Rows, images: list[str]) -> None:
+        data_shape = self._options.data_shape
+        if not images and (data_shape or self._options.channels not in (None, "RGB")):
             raise ValueError(
                 "data_shape and channels are for images, and these samples have none; "
                 "an array of pixels becomes one with a transform such as Resize"
             )
-        if self._options.data_shape and rows.images:
-            shape = rows.columns[rows.images[0]][0].shape
-            size = shape[1:] if rows.channels_first else shape[:2]
-            if len(shape) == 3 and size != self._options.data_shape[1:]:
+        if data_shape and images and len((column := rows.columns[images[0]]).items):
+            shape = tuple(np.shape(column.items[0]))
+            size = shape[1:] if column.channels_first else shape[:2]
+            if len(shape) == 3 and size != data_shape[1:]:
                 raise ValueError(
-                    f"the transform gives images of {size}, but data_shape is {self._options.data_shape}; "
+                    f"the transform gives images of {size}, but data_shape is {data_shape}; "
                     "leave data_shape out, or end the transform with a crop of that size"
                 )
 
@@ -111,34 +119,25 @@ def _has_rows(entries: list[Any], count: int) -> bool:
     )
 
 
-def _fill(rows: Rows, pad_value: Any) -> None:
-    real = len(rows) - rows.filler
+def _fill(rows: Rows, lengths: dict[str, np.ndarray], pad_value: Any) -> None:
+    real, images = len(rows) - rows.filler, image_names(rows.fields)
     for name, value in _value_by_column(list(rows.columns), pad_value).items():
-        column = rows.columns[name]
-        if name in rows.images and column[0].dtype == np.uint8 and isinstance(pad_value, Real):
+        column, field = rows.columns[name], rows.fields[name]
+        dtype = getattr(column[0], "dtype", None)
+        if name in images and dtype in (np.uint8, np.uint16) and isinstance(pad_value, Real):
             # One value for everything is chosen for the labels, as -1 is.
-            value = np.clip(value, 0, 255)
-        if isinstance(column, list):
-            column[real:] = [_filled(sample, value, name) for sample in column[real:]]
-        elif column.dtype == object:
-            column[real:] = _filled(column[0], value, name)
+            value = np.clip(value, 0, np.iinfo(dtype).max)
+        if isinstance(column, list) or column.dtype == object:
+            for row in range(real, len(rows)):
+                column[row] = None if column[row] is None else field.filler(name, column[row], value)
         else:
-            column[real:] = _filled(column[0], value, name)[None]
-        if name in rows.lengths:
-            rows.lengths[name][real:] = 0
-    if "boxes" in rows.ragged and rows.form == "tuple":
-        rows.columns["count"][real:] = 0
+            column[real:] = field.filler(name, column[0], value)[None]
+    for counted in (*lengths.values(), *rows.present.values()):
+        counted[real:] = 0
     assert rows.ids is not None
     rows.ids[real:] = NO_ID
     if rows.extras:
         rows.extras[real:] = [b""] * rows.filler
-
-
-def _filled(sample: Any, value: Any, name: str) -> Any:
-    if isinstance(sample, str | bytes):
-        return value if isinstance(value, str | bytes) else sample[:0]
-    sample, what = np.asarray(sample), f"the pad_value for {name!r}"
-    return broadcast(exactly(value, sample.dtype, what), sample.shape, what).copy()
 
 
 def _value_by_column(names: list[str], pad_value: Any) -> dict[str, Any]:

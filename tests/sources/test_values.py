@@ -52,7 +52,8 @@ def test_a_decoded_mask_moves_with_its_image(tmp_path):
 
 def test_a_decoded_image_of_16_bits_is_scaled_not_clipped(tmp_path):
     image = Image.fromarray(np.full((4, 4), 0x8000, np.uint16))
-    assert (Dataset(foreign(tmp_path / "a.rec", [b"x"]), decode=lambda _: image)[0] == 0x80).all()
+    assert (Dataset(foreign(tmp_path / "a.rec", [b"x"]), decode=lambda _: image, depth=8)[0] == 0x80).all()
+    assert (Dataset(tmp_path / "a.rec", decode=lambda _: image)[0] == 0x8000).all()
 
 
 def test_a_decoded_mask_of_another_size_is_refused(tmp_path):

@@ -2,14 +2,14 @@
 
 import contextlib
 import re
+from typing import Any
 
 import numpy as np
 
 from recordio.records.reader import Reader
 from recordio.records.shards import Shards
-from recordio.rows import Rows
-from recordio.samples.header import HEADER
-from recordio.samples.labelled import Headers, ImageLayout, stored_labels
+from recordio.sources.rec.header import HEADER
+from recordio.sources.rec.labelled import Headers, ImageFormat, stored_labels
 from recordio.storage.files import File
 
 # A range record is a header and two labels. Its framing takes 8 bytes more, or a few more if it is split.
@@ -17,7 +17,7 @@ _RANGE_BYTES = HEADER.size + 8
 _MOST_STORED_BYTES = 2 * _RANGE_BYTES
 
 
-class FaceLayout(ImageLayout):
+class FaceFormat(ImageFormat):
     kind = "faces"
 
     def __init__(self, identities: int | None) -> None:
@@ -25,8 +25,8 @@ class FaceLayout(ImageLayout):
         # How many people the files list, if they do.
         self.identities = identities
 
-    def add_labels(self, rows: Rows, headers: Headers) -> None:
-        rows.columns["label"] = headers.nth_labels()
+    def label_columns(self, headers: Headers) -> dict[str, Any]:
+        return {"label": headers.nth_labels()}
 
     def labels(self, shards: Shards, records: np.ndarray) -> np.ndarray:
         widths, values = stored_labels(shards, records)

@@ -6,7 +6,7 @@ import pytest
 
 from recordio import CorruptRecordError, Dataset, Reader, RecordIOError, RecordIter, Writer
 from recordio import transforms as T
-from recordio.samples.header import pack_header
+from recordio.sources.rec.header import pack_header
 from tests.support import EXPECTED, GOLDEN, encoded, foreign, numbered, picture
 
 PNG = encoded(picture(0, 20, 10), "PNG")
@@ -110,7 +110,10 @@ def test_insightface_sets_give_images_only(case, indexed, tmp_path):
     batches = RecordIter(path, 4)
     assert [label for batch in batches for label in batch.unpadded().targets] == case["labels"]
     assert batches.dataset.labels.tolist() == case["labels"]
-    assert (batches.dataset.kind, batches.dataset.layout.identities) == ("faces", len(case["identities"]))
+    assert (batches.dataset.kind, batches.dataset.source.format.identities) == (
+        "faces",
+        len(case["identities"]),
+    )
 
 
 def test_rounded_ranges_are_not_trusted(tmp_path):

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from recordio import transforms
+from recordio.fields import schema
+from recordio.fields.declaring import declarations
 from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import OPENING, Options
 from recordio.order import Chunks
 from recordio.transforms.base import Lambda, Transform, flatten
 
-# These act on a draft once it has arrived, so a server need not know them.
+# These act on a step once it has arrived, so a server need not know them.
 _CLIENTS_OWN = ("label_dtype", "pad_value")
 SENT = tuple(field.name for field in fields(Options) if field.name not in _CLIENTS_OWN)
 SENT_OPENING = tuple(name for name in OPENING if name not in ("decode", "storage_options"))
@@ -21,7 +23,7 @@ SENT_OPENING = tuple(name for name in OPENING if name not in ("decode", "storage
 TRANSFORMS: dict[str, Any] = {
     name: kind
     for name in transforms.__all__
-    if is_dataclass(kind := getattr(transforms, name)) and kind is not Lambda
+    if not issubclass(kind := getattr(transforms, name), Lambda) and is_dataclass(kind)
 }
 _COLLATES = {"Stack": Stack, "NoOpCollate": NoOpCollate}
 
@@ -38,7 +40,8 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
     data["collate"] = type(options.collate).__name__
     if isinstance(options.shuffle, Chunks):
         data["shuffle"] = asdict(options.shuffle)
-    return data | {name: value for name, value in opening.items() if name in SENT_OPENING}
+    data |= {name: value for name, value in opening.items() if name in SENT_OPENING}
+    return data | ({"fields": schema.describe(declarations(data["fields"]))} if "fields" in data else {})
 
 
 def options_from_data(data: dict[str, Any]) -> Options:

@@ -8,26 +8,17 @@ import numpy as np
 
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_RECORD_BYTES
-from recordio.records import sagemaker
-from recordio.records.shards import Block
-from recordio.samples.layouts import FieldsLayout
+from recordio.sources.rec.formats import StructuredFormat
 
 _TENSORS = {"float32": (2, "FLOAT"), "float64": (3, "DOUBLE"), "int32": (7, "INT32")}
 _BYTES_FIELD = 9
 
 
-class ProtobufLayout(FieldsLayout):
+class ProtobufFormat(StructuredFormat):
     kind = "protobuf"
 
     def unpack(self, payload: bytes) -> dict[str, Any]:
         return unpack_record(payload)
-
-    def _cut_columns(self, block: Block) -> None:
-        return None
-
-
-def looks_like_record(payload: bytes) -> bool:
-    return sagemaker.begins_as_record(payload)
 
 
 def unpack_record(payload: bytes) -> dict[str, Any]:

@@ -7,27 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from recordio.errors import RecordIOError
+from recordio.errors import CorruptRecordError, RecordIOError
+from recordio.fields import payload as structured
+from recordio.fields import schema
+from recordio.fields.base import Fields
 from recordio.images import codec
+from recordio.records import sagemaker
 from recordio.records.shards import Shards
-from recordio.samples import detection, faces, fields, protobuf
-from recordio.samples import schema as schemas
-from recordio.samples.header import split_header
-from recordio.samples.labelled import ImageLayout, extremes
-from recordio.samples.layouts import FieldsLayout, Layout, blocks
+from recordio.sources.base import spread_of
+from recordio.sources.rec import detection, faces, protobuf
+from recordio.sources.rec.formats import PayloadFormat, StructuredFormat, blocks
+from recordio.sources.rec.header import split_header
+from recordio.sources.rec.labelled import ImageFormat, extremes
+from recordio.sources.rec.source import mean_bytes
 
 KINDS = ("images", "faces", "detection", "fields", "protobuf", "bytes")
 
-_SPREAD_RECORDS = 32
-_SPREAD_BYTES = 32 << 20
-# Reading this many headers takes a moment, so none is left to chance.
-_HEADERS_ALL_READ = 20_000
-
-
-def spread_of(shards: Shards, count: int) -> np.ndarray:
-    """A few positions below `count`, evenly spaced."""
-    affordable = _SPREAD_BYTES * len(shards) // max(1, shards.nbytes)
-    return np.linspace(0, count - 1, min(count, _SPREAD_RECORDS, max(2, affordable))).astype(np.int64)
+# Reading this much takes a moment, so that many headers are all read, and none is left to chance.
+_AFFORDABLE_BYTES = 20_000 << 15
+_SCHEMA_ALL_READ = 1000
+_MOST_CANDIDATES = 16
 
 
 def recognise(
@@ -35,11 +34,11 @@ def recognise(
     kind: str | None,
     label_width: int | None,
     boxes_in_pixels: bool,
-) -> tuple[Layout, np.ndarray | range]:
-    """The layout, and the positions of the records that are samples."""
+) -> tuple[PayloadFormat, np.ndarray | range]:
+    """The format, and the positions of the records that are samples."""
     everything = range(len(shards))
     if kind == "bytes":
-        return Layout(), everything
+        return PayloadFormat(), everything
     ranges = [faces.range_records(reader) if kind in (None, "faces") else () for reader in shards.readers]
     records = _without(
         everything, [first + np.array(own, int) for first, own in zip(shards.first, ranges, strict=False)]
@@ -47,24 +46,24 @@ def recognise(
     payloads = _look_at(shards, records)
     asked, kind = kind, kind or _kind_of(shards, payloads)
     if kind == "bytes":
-        return Layout(), everything
+        return PayloadFormat(), everything
     if kind in ("fields", "protobuf"):
         return _structured(shards, kind), everything
     headers = list(_headers(payloads).values())
     if any(map(len, ranges)):
-        return faces.FaceLayout(sum(len(own) - 1 for own in ranges if len(own))), records
+        return faces.FaceFormat(sum(len(own) - 1 for own in ranges if len(own))), records
     people = _people_declared(shards, [header[-1] for header in headers])
     if kind == "faces" or (people and label_width is None and not _is_detection(headers)):
-        return faces.FaceLayout(people), records
+        return faces.FaceFormat(people), records
     # The spread may have met only images with no boxes, as most of some sets are.
     perhaps = not asked and headers and len(_objects(headers)) == len(headers)
     if kind == "detection" or perhaps:
         most = extremes(shards, np.arange(len(shards)), detection.box_capacity)[1] if len(shards) else 0
         if kind == "detection" or most:
-            return detection.DetectionLayout(most, boxes_in_pixels), records
+            return detection.DetectionFormat(most, boxes_in_pixels), records
     narrowest, widest = _label_widths(shards, {max(1, header[0]) for header in headers} or {1})
     widest = label_width or widest
-    return ImageLayout(widest, narrowest < widest), records
+    return ImageFormat(widest, narrowest < widest), records
 
 
 def class_names(shards: Shards) -> list[str] | None:
@@ -94,10 +93,10 @@ def _without(records: range, dropped: list[np.ndarray]) -> np.ndarray | range:
 
 def _look_at(shards: Shards, records: np.ndarray | range) -> dict[int, bytes]:
     """Some intact payloads by position: a spread of them all, and the middle one of several files."""
-    chosen = {int(records[at]) for at in spread_of(shards, len(records))}
+    chosen = {int(records[at]) for at in spread_of(len(records), mean_bytes(shards))}
     filled = [(first, end) for first, end in zip(shards.first, shards.first[1:], strict=False) if first < end]
     if len(filled) > 1 and len(records) == len(shards):
-        chosen |= {int(sum(filled[at]) // 2) for at in spread_of(shards, len(filled))}
+        chosen |= {int(sum(filled[at]) // 2) for at in spread_of(len(filled), mean_bytes(shards))}
     positions = sorted(chosen)
     block = shards.read_block(np.array(positions, np.int64))
     return {position: block[row] for row, position in enumerate(positions) if row not in block.errors}
@@ -137,12 +136,12 @@ def _headers(payloads: dict[int, bytes]) -> dict[int, tuple[Any, ...]]:
 
 
 def _kind_of_payload(payload: bytes) -> str:
-    if payload.startswith(fields.SIGNATURE):
+    if payload.startswith(structured.SIGNATURE):
         return "fields"
     with contextlib.suppress(ValueError):
         if codec.is_image(bytes(split_header(payload)[-1][:32])):
             return "images"
-    return "protobuf" if protobuf.looks_like_record(payload) else "bytes"
+    return "protobuf" if sagemaker.begins_as_record(payload) else "bytes"
 
 
 def _is_detection(headers: list[tuple[Any, ...]]) -> bool:
@@ -174,44 +173,54 @@ def _label_widths(shards: Shards, seen: set[int]) -> tuple[int, int]:
     summaries = [reader.meta.get("labels") or {} for reader in filled]
     if filled and all(summary.get("count") == len(r) for summary, r in zip(summaries, filled, strict=True)):
         return min(s["narrowest"] for s in summaries), max(s["widest"] for s in summaries)
-    cheap = 0 < len(shards) <= _HEADERS_ALL_READ and not shards.remote
+    cheap = 0 < len(shards) * shards.request_bytes <= _AFFORDABLE_BYTES
     if cheap or len(seen) > 1:
         return extremes(shards, np.arange(len(shards)), lambda headers: headers.widths)
     return min(seen), max(seen)
 
 
-def _structured(shards: Shards, kind: str) -> FieldsLayout:
-    layout, unpack = (
-        (FieldsLayout, fields.unpack_fields)
-        if kind == "fields"
-        else (protobuf.ProtobufLayout, protobuf.unpack_record)
-    )
-    schema: schemas.Schema = {}
+def _structured(shards: Shards, kind: str) -> StructuredFormat:
+    format = StructuredFormat if kind == "fields" else protobuf.ProtobufFormat
+    fields: Fields = {}
     for reader in shards.readers:
-        own = reader.meta.get("schema")
-        if own is None and len(reader):
-            own = _infer_schema(Shards([reader]), unpack, thorough=kind == "fields")
         try:
-            schema = schemas.widen(schema, own) if schema and own else schema or own or {}
-        except ValueError as error:
-            raise RecordIOError(f"{reader.path} cannot join the files before it: {error}") from None
-    if len(shards) and not schema:
+            own = schema.parse(reader.meta.get("schema") or {})
+            if not own and len(reader):
+                own = _infer_fields(Shards([reader]), format({}).unpack, thorough=kind == "fields")
+            fields = schema.widen(fields, own)
+        except (ValueError, RecordIOError) as error:
+            if isinstance(error, CorruptRecordError):
+                raise
+            problem = "cannot join the files before it" if isinstance(error, ValueError) else "cannot be read"
+            raise RecordIOError(f"{reader.path} {problem}: {error}") from None
+    if len(shards) and not fields:
         raise RecordIOError(f"{shards.readers[0].path} has no record of the kind {kind!r}")
-    return layout(schema)
+    return format(fields)
 
 
-def _infer_schema(
-    shards: Shards, unpack: Callable[[bytes], dict[str, Any]], thorough: bool
-) -> schemas.Schema:
-    """What most records agree on. The others are reported when they are loaded."""
-    records = np.arange(len(shards)) if thorough or len(shards) <= 1000 else spread_of(shards, len(shards))
-    found: dict[str, schemas.Schema] = {}
-    votes: Counter[str] = Counter()
-    for _, block in blocks(shards, records):
-        for row in sorted(set(range(len(block))) - set(block.errors)):
+def _infer_fields(shards: Shards, unpack: Callable[[bytes], dict[str, Any]], thorough: bool) -> Fields:
+    """The types that most records agree on. The others are reported when they are loaded."""
+    count = len(shards)
+    records = (
+        np.arange(count) if thorough or count <= _SCHEMA_ALL_READ else spread_of(count, mean_bytes(shards))
+    )
+    candidates: list[Fields] = []
+    votes: Counter[int] = Counter()
+
+    def vote(values: dict[str, Any]) -> None:
+        for number, known in enumerate(candidates):
             with contextlib.suppress(ValueError):
-                own = schemas.schema_of(unpack(block[row]))
-                family = repr(sorted((name, schemas.rigid(field)) for name, field in own.items()))
-                found[family] = schemas.widen(found.get(family, own), own)
-                votes[family] += bool(own)
-    return found[votes.most_common(1)[0][0]] if votes else {}
+                if not schema.fit(known, values):
+                    candidates[number] = schema.widen(known, schema.fields_of(values))
+                votes[number] += 1
+                return
+        if len(candidates) < _MOST_CANDIDATES:
+            candidates.append(schema.fields_of(values))
+            votes[len(candidates) - 1] += 1
+
+    for block in blocks(shards, records):
+        for payload in block.payloads():  # A damaged record's is empty.
+            with contextlib.suppress(ValueError):
+                if values := unpack(payload):
+                    vote(values)
+    return candidates[votes.most_common(1)[0][0]] if votes else {}

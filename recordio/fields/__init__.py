@@ -1,0 +1,1 @@
+"""The types of field. Each says how it is stored, loaded, moved with its image, stacked and sent."""

@@ -1,0 +1,174 @@
+"""Masks: a value for each pixel of the sample's image, moved with it and never blended."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from recordio.damage import each_row
+from recordio.fields.arrays import Array, Marked, as_array, pack_array, spell, unpack_array
+from recordio.fields.base import Bytes, Field, Padding, Sizes
+from recordio.fields.images import EncodedImage, ImageField
+from recordio.fields.motion import Annotation
+from recordio.images import codec
+from recordio.images.geometry import HEIGHT, WIDTH, Geometry
+from recordio.images.pictures import Pictures
+
+
+class _Pixels(Marked):
+    def pack(self) -> bytes:
+        return pack_array(self.values, compress=True)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        return cls(unpack_array(data, compressed=True))  # type: ignore[call-arg]
+
+
+class Mask(_Pixels):
+    """Marks a field as `[height, width]` or `[height, width, n]` values, or an image file that holds them."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = as_array(_decoded(values))
+        if self.values.ndim not in (2, 3) or self.values.dtype.kind == "c":
+            raise ValueError(
+                f"a mask is numbers of shape [height, width] or [height, width, n], not {spell(self.values)}"
+            )
+
+
+class Masks(_Pixels):
+    """Marks a field as one mask for each object: `[n, height, width]`."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = as_array(values)
+        if self.values.ndim != 3 or self.values.dtype.kind == "c":
+            raise ValueError(
+                f"masks are numbers of shape [n, height, width], not {spell(self.values)}; "
+                "for a sample with none, give np.zeros((0, height, width), np.uint8)"
+            )
+
+
+class _PixelsField(Array):
+    on_image = True
+    # Where the height is among its axes. The width follows it.
+    height_axis: ClassVar[int]
+
+    def size_of(self, array: np.ndarray) -> tuple[int, ...]:
+        return array.shape[self.height_axis :][:2]
+
+    def check_size(self, array: np.ndarray, size: Any) -> None:
+        """`size` is its image's (height, width), or None if it has no image."""
+        if size is None or self.size_of(array) != tuple(size):
+            image = "it has no image" if size is None else f"its image is {size[1]} x {size[0]}"
+            turned = size is not None and self.size_of(array) == tuple(size)[::-1]
+            advice = "; if it fits the pixels as they are stored, before EXIF turns them, pass upright=False"
+            raise ValueError("is {} x {}, but ".format(*self.size_of(array)[::-1]) + image + advice * turned)
+
+    def load(self, values: Any, sizes: Sizes) -> list[np.ndarray]:
+        def load(row: int) -> np.ndarray:
+            if values[row] is None:
+                shape = list(self.blank().shape) or [0, 0]
+                shape[self.height_axis : self.height_axis + 2] = (0, 0) if sizes is None else sizes[row]
+                return np.zeros(shape, self.dtype or np.uint8)
+            array = self.marked(values[row]).values
+            if sizes is not None and sizes[row, 0]:
+                self.check_size(array, sizes[row].tolist())
+            return array
+
+        return each_row(load, range(len(values)))
+
+
+class MaskField(_PixelsField):
+    type = "mask"
+    stored_as: ClassVar[Any] = Mask
+    height_axis = 0
+
+    def declared_over(self, stored: Field) -> Self | None:
+        if type(stored) in (ImageField, Bytes):
+            return replace(self, optional=stored.optional)
+        return super().declared_over(stored)
+
+    def follow(self, column: Any) -> Annotation:
+        return _MovingMask(column)
+
+    def stack(self, name: str, column: Any, padding: Padding) -> tuple[np.ndarray, np.ndarray | None]:
+        if len({mask.shape for mask in column}) > 1:
+            return self.pad(name, column, padding)
+        return np.stack(column), None
+
+    def padded_axes(self, shapes: np.ndarray) -> list[int]:
+        return np.flatnonzero(np.ptp(shapes, axis=0)).tolist()
+
+
+class MasksField(_PixelsField):
+    type = "masks"
+    stored_as: ClassVar[Any] = Masks
+    height_axis = 1
+
+    @classmethod
+    def of(cls, value: Any) -> "MasksField":
+        return cls(dtype=value.values.dtype.name, shape=(None, *value.values.shape[1:]))
+
+    def follow(self, column: Any) -> Annotation:
+        return _MovingMasks(column)
+
+    def per_object(self) -> bool:
+        return True
+
+    def stack(self, name: str, column: Any, padding: Padding) -> tuple[np.ndarray, np.ndarray | None]:
+        return self.pad(name, list(column), padding)
+
+    def padded_axes(self, shapes: np.ndarray) -> list[int]:
+        return [0]
+
+
+class _MovingMask(Annotation):
+    def render(self, geometry: Geometry) -> None:
+        planes = [np.atleast_3d(mask) for mask in self.parts]
+        if len({plane.shape[2] for plane in planes}) == 1:
+            moved = _render(planes, geometry)
+        else:
+            each = (replace(geometry, table=geometry.table[:, [row]]) for row in range(len(planes)))
+            moved = [_render([plane], own)[0] for plane, own in zip(planes, each, strict=True)]
+        self.parts = [
+            new[:, :, 0] if old.ndim == 2 else new for old, new in zip(self.parts, moved, strict=True)
+        ]
+
+    def remap(self, function: Callable[[np.ndarray, int], np.ndarray]) -> None:
+        for row, mask in enumerate(self.parts):
+            moved = function(np.atleast_3d(mask), row)
+            self.parts[row] = moved[:, :, 0] if mask.ndim == 2 else moved
+
+
+class _MovingMasks(Annotation):
+    def render(self, geometry: Geometry) -> None:
+        owners = np.repeat(np.arange(len(self.parts)), [len(masks) for masks in self.parts])
+        planes = [mask[:, :, None] for masks in self.parts for mask in masks]
+        moved = iter(_render(planes, replace(geometry, table=geometry.table[:, owners])))
+        for row, size in enumerate(geometry.table[[HEIGHT, WIDTH]].T.tolist()):
+            self.parts[row] = np.empty((len(self.parts[row]), *size), self.parts[row].dtype)
+            for mask in self.parts[row]:
+                mask[...] = next(moved)[:, :, 0]
+
+    def remap(self, function: Callable[[np.ndarray, int], np.ndarray]) -> None:
+        self.parts = [
+            function(masks.transpose(1, 2, 0), row).transpose(2, 0, 1) for row, masks in enumerate(self.parts)
+        ]
+
+
+def _render(planes: list[np.ndarray], geometry: Geometry) -> list[np.ndarray]:
+    if planes and all(plane.dtype == bool for plane in planes):  # As bytes, which the kernels take.
+        as_bytes = replace(geometry, fill=(int(any(geometry.fill)),))
+        return [plane.view(bool) for plane in _render([plane.view(np.uint8) for plane in planes], as_bytes)]
+    return Pictures.decoded(planes).render(geometry) if planes else []
+
+
+def _decoded(values: Any) -> Any:
+    data = values.data if isinstance(values, EncodedImage) else values
+    if not isinstance(data, bytes | bytearray | memoryview):
+        return values
+    try:
+        pixels = codec.decode_stored(data)
+    except codec.ImageError as error:
+        raise ValueError(f"it is not an image: {error}") from None
+    return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels

@@ -1,0 +1,184 @@
+"""A source as a sequence of samples."""
+
+import contextlib
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from recordio.arguments import one_of, suggesting
+from recordio.damage import DamagedRows
+from recordio.fields.declaring import CHANNELS, Reading, declarations
+from recordio.fields.schema import Schema
+from recordio.lazy import cached_property
+from recordio.loading.plan import Plan
+from recordio.loading.survey import Survey
+from recordio.sources.opening import open_source
+from recordio.transforms.base import fresh_draws
+from recordio.transforms.pipeline import Pipeline
+
+Channels = Literal["RGB", "BGR", "gray", "RGBA"]
+
+# The options that say how fields are read. The others say how the source is opened.
+READING = ("fields", "upright", "depth")
+
+_SAMPLES_A_READ = 16
+
+
+class Dataset(Sequence[Any]):
+    """A sequence of `(image, label)`, of `(image, boxes, classes, count)`, of dicts, or of bytes.
+
+    `source` is a path or URL, a list of them, a glob or a folder. What the records hold is recognised,
+    unless `kind` or `decode` says. Images are HWC, or CHW after `ToTensor` or `Normalize`.
+    docs/reference.md explains each option.
+    """
+
+    @suggesting({})
+    def __init__(
+        self,
+        source: Any,
+        transform: Any = None,
+        *,
+        channels: Channels | None = None,
+        fields: Mapping[str, Any] | None = None,
+        upright: bool = True,
+        depth: Literal[8, 16] | None = None,
+        decode: Callable[[bytes], Any] | None = None,
+        kind: str | None = None,
+        label_width: int | None = None,
+        box_units: Literal["fractions", "pixels"] = "fractions",
+        manifest: bool = True,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        one_of("channels", channels, (None, *CHANNELS))
+        one_of("upright", upright, (True, False))
+        one_of("depth", depth, (None, 8, 16))
+        self.reading = Reading(declarations(fields), channels, upright, depth)
+        self.source = open_source(
+            source,
+            decode=decode,
+            kind=kind,
+            label_width=label_width,
+            box_units=box_units,
+            manifest=manifest,
+            storage_options=storage_options,
+        )
+        self.survey = self._whole_survey = Survey(self.source, self.reading)
+        try:
+            if self.source.fields is not None:
+                self.reading.declare(self.source.fields)
+            self.transform = transform
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def transform(self) -> Any:
+        return self._transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        self._own_plan = None if transform is None else self._planned(transform)
+        self._transform = transform
+
+    @property
+    def kind(self) -> str:
+        return self.source.kind
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.source.classes
+
+    @property
+    def schema(self) -> Schema | None:
+        """The types of structured samples' fields, as they are stored."""
+        return self.source.schema
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for a copy of these samples, wherever it lies."""
+        return self.source.fingerprint
+
+    @cached_property
+    def labels(self) -> Any:
+        """Each sample's label: an array, a list of arrays where they vary in width, or None."""
+        everything = np.arange(len(self))
+        with self._naming_damage(everything):
+            return self.source.labels(everything)
+
+    def subset(self, positions: Any) -> Self:
+        """The samples at `positions` (numbers, a slice or a boolean mask), in that order."""
+        part = copy.copy(self)
+        vars(part).pop("labels", None)
+        part.source = self.source.subset(
+            positions if isinstance(positions, slice) else self._positions(positions)
+        )
+        part.survey, part._own_plan = Survey(part.source, self.reading), None
+        return part
+
+    def plan(self, pipeline: Pipeline, channels: str | None = None) -> Plan:
+        """For loaders: how these samples go through `pipeline`, which takes the place of `transform`."""
+        reading = replace(self.reading, channels=channels or self.reading.channels)
+        output = replace(pipeline.output, bgr=reading.channels == "BGR")
+        return Plan.of(self.source, reading, self._whole_survey, Pipeline(pipeline.steps, output))
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.subset(position) if isinstance(position, slice) else self.__getitems__([position])[0]
+
+    def __getitems__(self, positions: Sequence[int]) -> list[Any]:
+        """Several samples at once, which is quicker. PyTorch's DataLoader calls this."""
+        wanted = self._positions(positions)
+        if not len(wanted):
+            return []
+        plan = self._own_plan = self._own_plan or self._planned(self._transform)
+        draws = fresh_draws(len(wanted))
+        with self._naming_damage(wanted):
+            rows = plan.render(self.source.read(wanted), wanted, draws)
+        plan.pipeline.arrange(rows, stack=False)
+        plan.pipeline.finish(rows, draws)
+        return rows.samples()
+
+    def __iter__(self) -> Iterator[Any]:
+        for first in range(0, len(self), _SAMPLES_A_READ):
+            yield from self.__getitems__(range(first, min(len(self), first + _SAMPLES_A_READ)))
+
+    def close(self) -> None:
+        self.source.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Dataset({self.source})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_own_plan": None}
+
+    def _planned(self, transform: Any) -> Plan:
+        return self.plan(Pipeline(transform))
+
+    def _positions(self, positions: Any) -> np.ndarray:
+        given, count = np.asarray(positions), len(self)
+        if given.dtype == bool and given.shape == (count,):
+            return np.flatnonzero(given)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(f"samples are chosen by whole numbers, or by {count} booleans, not by {given}")
+        if given.size and not -count <= given.min() <= given.max() < count:
+            raise IndexError(f"{self} has no position {given.max() if given.max() >= count else given.min()}")
+        return given.astype(np.int64) % max(1, count)
+
+    @contextlib.contextmanager
+    def _naming_damage(self, positions: np.ndarray) -> Iterator[None]:
+        try:
+            yield
+        except DamagedRows as damage:
+            row = min(damage.reasons)
+            raise self.source.damage(positions[row], damage.reasons[row]) from None

@@ -1,0 +1,1 @@
+"""`.rec` files as a source, and the formats of their payloads."""

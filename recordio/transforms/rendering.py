@@ -1,0 +1,183 @@
+"""Runs steps on a run of samples' images, keeping the images and annotations of each sample in step."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recordio import workers
+from recordio.buffers import BufferPool
+from recordio.damage import DamagedRows
+from recordio.fields.coordinates import MovingBoxes
+from recordio.fields.images import Images
+from recordio.fields.rows import Rows, image_names
+from recordio.images.pictures import Pictures
+from recordio.randomness import Draws
+from recordio.transforms.base import Region, Size, Transform, leaves
+from recordio.transforms.canvas import Canvas
+from recordio.transforms.sanitizing import SanitizeBoundingBoxes, drop_objects
+
+# Bounds the decoded pixels that one thread holds between steps.
+_PIXELS_A_PIECE = 24 << 20
+_FEWEST_ROWS_A_PIECE = 8
+# Sizes that were rounded from one aspect differ in it by no more than this.
+_SAME_ASPECT = 0.01
+
+# Each step with the number of its own branch of the random draws.
+Steps = Sequence[tuple[int, Transform]]
+
+
+@dataclass(frozen=True)
+class Output:
+    """How images leave the pipeline."""
+
+    channels_first: bool
+    bgr: bool = False
+    # The size to fit images to when no transform decides it.
+    fit: Size | None = None
+    # False leaves rendered images as they are stored, for the wire; `arrange` then converts them.
+    convert: bool = True
+    pool: BufferPool = field(default_factory=BufferPool)
+
+
+class Target(NamedTuple):
+    """A batch of images to render into."""
+
+    batch: np.ndarray
+    # The batch as NCHW in the images' order of channels, and the mean and std to apply in that order.
+    view: np.ndarray
+    levels: tuple[np.ndarray, ...]
+
+    @classmethod
+    def of(cls, output: Output, pictures: Pictures, channels: int, size: Size, conversion: Any) -> "Target":
+        levels = conversion.per_channel(channels, pictures.dtype) if conversion else ()
+        shape = (channels, *size) if output.channels_first else (*size, channels)
+        batch = output.pool.empty((len(pictures), *shape), np.float32 if conversion else pictures.dtype)
+        view = batch if output.channels_first else batch.transpose(0, 3, 1, 2)
+        if output.bgr and channels == 3:
+            view, levels = view[:, ::-1], tuple(values[::-1].copy() for values in levels)
+        return cls(batch, view, levels)
+
+
+class _Layer(NamedTuple):
+    """One image field's part of a piece."""
+
+    canvas: Canvas
+    draws: Draws
+    items: slice
+    owners: Any  # The sample of each image.
+
+
+def render(
+    rows: Rows, steps: Steps, draws: Draws, targets: dict[str, Target], pieces: int = 1
+) -> dict[str, Any]:
+    """Each image field's items, in its target or as a list. Annotations change in `rows`.
+
+    Up to `pieces` threads share the work. Raises `DamagedRows`.
+    """
+    names = image_names(rows.fields)
+
+    def run(piece: slice) -> dict[str, _Layer]:
+        layers = {name: _layer(rows, name, piece, draws, name == names[0]) for name in names}
+        working = [layer for layer in layers.values() if len(layer.canvas)]
+        several = len(names) > 1 or rows.columns[names[0]].counts is not None
+        for layer in working[1:]:
+            layer.canvas.annotated = layers[names[0]].canvas.annotated
+        try:
+            for number, step in steps:
+                if several and working and step.region != Region.WHOLE:
+                    _match_sizes(step, working, names)
+                for layer in working:
+                    # Every image of a sample gets the same draws, and so the same geometry.
+                    step.apply(layer.canvas, layer.draws.branch(number))
+            for name, layer in layers.items():
+                if name not in targets:
+                    layer.canvas.items()
+                elif len(layer.canvas):
+                    layer.canvas.write(targets[name].view[layer.items], *targets[name].levels)
+        except DamagedRows as damage:
+            raise damage.within(layer.owners) from None
+        return layers
+
+    done = workers.share(run, _pieces(rows.columns[names[0]], pieces))
+    _collect_annotations(rows, [layers[names[0]] for layers in done], steps)
+    return {
+        name: targets[name].batch
+        if name in targets
+        else [item for layers in done for item in layers[name].canvas.items()]
+        for name in names
+    }
+
+
+def _layer(rows: Rows, name: str, piece: slice, draws: Draws, annotated: bool) -> _Layer:
+    column, own = rows.columns[name], rows.fields[name]
+    span = column.span(piece)
+    owners: Any = range(piece.start, piece.stop) if column.counts is None else column.owners[span]
+    images = column.items
+    if span.stop - span.start != len(images):
+        images = images[span] if isinstance(images, list) else images.take(np.arange(span.start, span.stop))
+    annotations = {}
+    for other, kind in rows.fields.items() if annotated and len(owners) else ():
+        if kind.follows:
+            annotations[other] = kind.follow([rows.columns[other][row] for row in owners])
+    canvas = Canvas(images if len(images) else [], annotations, own.channels if own.deep else None)  # type: ignore[attr-defined]
+    return _Layer(canvas, draws[piece if column.counts is None else owners], span, owners)
+
+
+def _collect_annotations(rows: Rows, layers: list[_Layer], steps: Steps) -> None:
+    """Of a sample's several images the first has the annotations. With no image, they stay as they are."""
+    kept: dict[str, list[np.ndarray]] = {}
+    for name in {name for layer in layers for name in layer.canvas.annotations}:
+        column = rows.columns[name] = list(rows.columns[name])
+        for layer in layers:
+            if annotation := layer.canvas.annotations.get(name):
+                for row, value in reversed(list(zip(layer.owners, annotation.column(), strict=True))):
+                    column[row] = value
+                if isinstance(annotation, MovingBoxes):
+                    own = kept[name] = kept.get(name) or [np.ones(boxes.size // 4, bool) for boxes in column]
+                    for row, flags in reversed(list(zip(layer.owners, annotation.kept(), strict=True))):
+                        own[row] = flags
+    sanitizers = kept and [
+        s for s in leaves(step for _, step in steps) if isinstance(s, SanitizeBoundingBoxes)
+    ]
+    for name, flags in kept.items():
+        if sanitizers or rows.fields[name].drops_lost:  # type: ignore[attr-defined]
+            drop_objects(
+                rows, name, flags, {label for step in sanitizers or () for label in step.labels(rows.fields)}
+            )
+
+
+def _match_sizes(step: Transform, layers: list[_Layer], names: list[str]) -> None:
+    """Resize each sample's images so that `step` shows the same region of them all, or refuse."""
+    sizes = [np.stack([layer.canvas.widths, layer.canvas.heights], axis=1) for layer in layers]
+    owners, every = np.concatenate([layer.owners for layer in layers]), np.concatenate(sizes)
+    largest = np.zeros((owners.max() + 1, 2), np.int64)
+    np.maximum.at(largest, owners, every)
+    if not len(odd := np.flatnonzero((every != largest[owners]).any(axis=1))):
+        return
+    if step.region == Region.PIXELS:
+        listed = " and ".join(
+            f"{width} x {height}" for width, height in np.unique(every[owners == owners[odd[0]]], axis=0)
+        )
+        raise ValueError(
+            f"a sample's images in {names} are {listed}, so {type(step).__name__} would show another "
+            "region of each; put T.Resize((height, width)) before it, or use T.RandomResizedCrop"
+        )
+    resized = np.ones(len(largest), bool)
+    if step.region == Region.COVER:  # Only images of different aspects would be cut differently.
+        aspects = every[:, 0] * largest[owners, 1] / (every[:, 1] * largest[owners, 0])
+        resized = np.bincount(owners, abs(aspects - 1) > _SAME_ASPECT) > 0
+        largest[:] = (step.output_size(None) or ())[::-1]
+    for layer, own in zip(layers, sizes, strict=True):
+        layer.canvas.resize(*np.where(resized[layer.owners, None], largest[layer.owners], own).T)
+
+
+def _pieces(column: Images, wanted: int) -> list[slice]:
+    count, images = len(column), column.items
+    pixels = sum((images.widths * images.heights).tolist()) if isinstance(images, Pictures) else 0
+    by_memory = min(math.ceil(pixels / _PIXELS_A_PIECE), math.ceil(count / 4))
+    pieces = max(1, min(wanted, count // _FEWEST_ROWS_A_PIECE), by_memory)
+    return [slice(*ends) for ends in pairwise(count * at // pieces for at in range(pieces + 1))]
