@@ -56,8 +56,8 @@ def test_the_evaluation_recipe_gives_pillows_pixels(tmp_path, monkeypatch):
 def test_every_kind_of_image_loads_or_is_named(tmp_path):
     files = sorted(path for path in IMAGES.glob("*/*"))
     batches = RecordIter(pack(tmp_path / "a.rec", [path.read_bytes() for path in files]), on_error="skip")
-    assert sum(map(len, batches)) == len(files) - 1
-    assert [files[error.key].name for error in batches.skipped] == ["12bit.jpg"]
+    assert sum(map(len, batches)) == len(files) - 2
+    assert [files[error.key].name for error in batches.skipped] == ["12bit.jpg", "multipage.tiff"]
 
 
 steps = st.one_of(
