@@ -2,13 +2,14 @@
 
 import contextlib
 import copy
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from recordio.arguments import one_of, suggesting
+from recordio.arguments import keywords_of, one_of, suggesting
 from recordio.damage import DamagedRows
 from recordio.fields.declaring import CHANNELS, Reading, declarations
 from recordio.fields.schema import Schema
@@ -45,6 +46,13 @@ class Dataset(Sequence[Any]):
         fields: Mapping[str, Any] | None = None,
         upright: bool = True,
         depth: Literal[8, 16] | None = None,
+        format: str | None = None,
+        root: str | os.PathLike[str] | None = None,
+        image: str | None = None,
+        label: str | Sequence[str] | None = None,
+        classes: Any = None,
+        annotations: Sequence[str] | None = None,
+        allow_outside: bool = False,
         decode: Callable[[bytes], Any] | None = None,
         kind: str | None = None,
         label_width: int | None = None,
@@ -52,19 +60,13 @@ class Dataset(Sequence[Any]):
         manifest: bool = True,
         storage_options: Mapping[str, Any] | None = None,
     ) -> None:
+        given = keywords_of(locals())
         one_of("channels", channels, (None, *CHANNELS))
         one_of("upright", upright, (True, False))
         one_of("depth", depth, (None, 8, 16))
         self.reading = Reading(declarations(fields), channels, upright, depth)
-        self.source = open_source(
-            source,
-            decode=decode,
-            kind=kind,
-            label_width=label_width,
-            box_units=box_units,
-            manifest=manifest,
-            storage_options=storage_options,
-        )
+        ours = ("source", "transform", "channels", *READING)
+        self.source = open_source(source, **{name: given[name] for name in given if name not in ours})
         self.survey = self._whole_survey = Survey(self.source, self.reading)
         try:
             if self.source.fields is not None:

@@ -57,6 +57,8 @@ class RecordIter:
         shuffle: bool | Literal["chunks"] | Chunks = False,
         seed: int = 0,
         weights: Any = None,
+        sampler: Any = None,
+        epoch: int = 0,
         last_batch: LastBatch = "pad",
         pad_value: Any = None,
         num_parts: int = 1,
@@ -68,6 +70,13 @@ class RecordIter:
         fields: Mapping[str, Any] | None = None,
         upright: bool = True,
         depth: Literal[8, 16] | None = None,
+        format: str | None = None,
+        root: str | os.PathLike[str] | None = None,
+        image: str | None = None,
+        label: str | Sequence[str] | None = None,
+        classes: Any = None,
+        annotations: Sequence[str] | None = None,
+        allow_outside: bool = False,
         decode: Callable[[bytes], Any] | None = None,
         kind: str | None = None,
         label_width: int | None = None,
@@ -98,7 +107,7 @@ class RecordIter:
         self._closed, self._lock = False, workers.Lock()
         self._connect()
         self._cursor = self._cursor_at(0, self.schedule.steps())
-        self._go_to(0)
+        self._go_to(at_least("epoch", epoch, 0))
 
     def next(self) -> DataBatch:
         """The next batch. At the epoch's end it raises StopIteration, until `reset()`."""

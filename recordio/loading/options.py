@@ -35,7 +35,6 @@ OTHER_LOADERS_NAMES = {
     "num_shards": "num_parts",
     "rank": "part_index",
     "shard_id": "part_index",
-    "sampler": "shuffle or weights",
     "pin_memory": "recordio.torch.Loader(device=...)",
 }
 
@@ -53,6 +52,7 @@ class Options:
     shuffle: bool | str | Chunks = False
     seed: int = 0
     weights: Any = None
+    sampler: Any = None
     last_batch: str = "pad"
     pad_value: Any = None
     num_parts: int = 1

@@ -16,6 +16,9 @@ def open_source(given: Any, **options: Any) -> Subset:
     """The samples of a path or URL, a list of them, a glob or a folder. The options are `Dataset`'s."""
     if isinstance(given, Source):
         return given if isinstance(given, Subset) else Subset(given)
+    for name in ("format", "root", "image", "label", "classes", "annotations", "allow_outside"):
+        if options.pop(name, None) not in (None, False):
+            raise TypeError(f"{name}= is not an option of .rec files")
     return open_records(given, **options)
 
 
