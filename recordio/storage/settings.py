@@ -49,7 +49,8 @@ def resolve(root: str, options: StorageOptions) -> tuple[Settings, Provider | No
             config |= _mxnet_variables(*_MXNET_KEYS)
         provider = provider or _apply_profile(config, client_options, environment)
     named = {_plain(name, prefix) for name in config}
-    config |= {name: value for name, value in getattr(provider, "config", {}).items() if name not in named}
+    providers_config = getattr(provider, "config", None) or {}
+    config |= {name: value for name, value in providers_config.items() if _plain(name, prefix) not in named}
     endpoints = [value for name, value in (environment | config).items() if "endpoint" in name.lower()]
     if any(str(endpoint).startswith("http://") for endpoint in endpoints):
         client_options.setdefault("allow_http", True)

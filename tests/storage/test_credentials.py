@@ -112,21 +112,31 @@ class Provider:
 
 def test_a_fork_renews_credentials_and_keeps_its_client(store):
     provider = Provider(3600)
-    reader = Reader(URL, storage_options={"endpoint": store.url, "credential_provider": provider})
-    assert reader[0] and provider.calls == 1
+    file = open_file(URL, {"endpoint": store.url, "credential_provider": provider})
+    whole = file.read(0, 20)
+    assert provider.calls == 1
     store.requests.clear()
 
     def work():
-        first = [reader[at] for at in range(10)]
+        first = [file.read(at, 1) for at in range(10)]
         later = time.time() + 3500
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "time", lambda: later)
             provider.lifetime += 3500
-            return first + [reader[at] for at in range(10, 20)] == store.records[:20]
+            return b"".join(first + [file.read(at, 1) for at in range(10, 20)]) == whole
 
     assert succeeds(fork(work))
     assert list(map(signer, store.requests)) == [("key1", "eu-west-3")] * 10 + [("key2", "eu-west-3")] * 10
     assert len({request.port for request in store.requests}) <= 4
+
+
+@pytest.mark.parametrize(("scheme", "address"), [("gs", "base_url"), ("az", "endpoint")])
+def test_the_other_clouds_take_a_provider_in_a_fork(store, scheme, address):
+    options = {address: store.url, "allow_http": True} | ({"account_name": "me"} if scheme == "az" else {})
+    options["credential_provider"] = lambda: {"token": "made-up", "expires_at": None}
+    reader = Reader(f"{scheme}://data/a.rec", storage_options=options)
+    assert succeeds(fork(lambda: list(reader) == store.records))
+    assert {request.headers["Authorization"] for request in store.requests} == {"Bearer made-up"}
 
 
 def test_a_provider_may_fail_while_its_last_answer_holds(monkeypatch):

@@ -47,6 +47,18 @@ def test_an_upload_rides_out_an_outage(store, clock):
     assert not store.faults
 
 
+def test_an_upload_in_parts_has_no_limit_on_its_count_of_retries(store):
+    quick = dict.fromkeys(["init_backoff", "max_backoff"], timedelta(milliseconds=1))
+    store.faulty, store.faults = {"POST"}, [503, 429] * 10 + [400]
+    with pytest.raises(RecordIOError, match="400 Bad Request"):
+        write(
+            "s3://data/b.rec",
+            [bytes(9 << 20)],
+            storage_options=store.options | {"retry_config": {"backoff": quick}},
+        )
+    assert not store.faults
+
+
 def test_retry_after_is_obeyed(store, clock):
     file = open_file(f"{store.url}/data/a.rec")
     store.requests.clear()
