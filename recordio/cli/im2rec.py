@@ -96,9 +96,6 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     refuse_overlap(output, [path])
     conversion: Conversion = Unchanged()
     if not args.pass_through:
-        import cv2
-
-        cv2.setNumThreads(0)  # Each image already has a thread.
         conversion = AsMXNet(
             args.resize, args.center_crop, args.encoding, args.quality, "RGB", args.color, args.inter_method
         )

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordio.images import codec, geometry, kernels
+from recordio.images import codec, geometry, headers, kernels, opencv
 from recordio.images.codec import ImageError
 from recordio.images.pictures import Pictures
 from recordio.limits import MAX_PIXELS
-from recordio.packing.screening import looks_whole, screen, stored_size, whole_jpeg
 
 # Bytes for each pixel, at the peak: to decode a baseline JPEG, or anything else; and to hold and encode.
 _BASELINE_JPEG_BYTES, _DECODING_BYTES, _ENCODING_BYTES = 8, 12, 4
@@ -32,14 +31,15 @@ class Unchanged:
 
     def memory(self, data: bytes) -> Memory | None:
         """None if there is nothing to do. Raises ImageError if the header is unreadable."""
-        return None if looks_whole(data) else Memory(2 * len(data), _decoding(data)[2])
+        header = headers.read(data, upright=False)
+        return None if header.whole else Memory(2 * len(data), _decoding_bytes(header))
 
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
         return [self._one(data) for data in images]
 
     def _one(self, data: bytes) -> Outcome:
         try:
-            screen(data)
+            codec.check(data)
         except ImageError as error:
             return error
         return data
@@ -58,9 +58,9 @@ class Reencoded:
     decodes = True
 
     def memory(self, data: bytes) -> Memory:
-        width, height, scratch = _decoding(data)
-        pixels = min(self._rendered_pixels(width, height), MAX_PIXELS)
-        return Memory(3 * len(data) + _ENCODING_BYTES * pixels, scratch)
+        header = headers.read(data, upright=False)
+        pixels = min(self._rendered_pixels(header.width, header.height), MAX_PIXELS)
+        return Memory(3 * len(data) + _ENCODING_BYTES * pixels, _decoding_bytes(header))
 
     def _rendered_pixels(self, width: int, height: int) -> int:
         width, height = self._resized(*(2 * [min(width, height)] if self.center_crop else (width, height)))
@@ -109,8 +109,7 @@ class Reencoded:
     def _finish(self, pixels: np.ndarray) -> Outcome:
         """`pixels` are in OpenCV's order, with blue first."""
         # OpenCV's encoder, for it lets go of the GIL and Pillow's does not. Both are libjpeg-turbo.
-        import cv2
-
+        cv2 = opencv.cv2()
         if self.encoding == ".png":
             options = [cv2.IMWRITE_PNG_COMPRESSION, min(self.quality, 9)]
         else:
@@ -133,8 +132,7 @@ class AsMXNet(Reencoded):
 
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
         # On gray and YCbCr JPEGs our decoder gives OpenCV's pixels, and is faster.
-        frames = [whole_jpeg(data) if self.color == 1 else None for data in images]
-        same = [frame is not None and frame.channels < 4 for frame in frames]
+        same = [self.color == opencv.COLOUR and _is_gray_or_colour_jpeg(data) for data in images]
         ours = self._convert([data for data, fast in zip(images, same, strict=True) if fast], total)
         return [
             next(ours) if fast else self._by_opencv(data) for data, fast in zip(images, same, strict=True)
@@ -148,10 +146,9 @@ class AsMXNet(Reencoded):
         return super()._plan(pictures, resize)
 
     def _by_opencv(self, data: bytes) -> Outcome:
-        import cv2
-
+        cv2 = opencv.cv2()
         try:
-            screen(data)  # OpenCV fills a cut-off image with gray, and says nothing.
+            codec.check(data)  # OpenCV fills a cut-off image with gray, and says nothing.
             pixels = cv2.imdecode(np.frombuffer(data, np.uint8), self.color)
             if pixels is None:
                 image = codec.decode(data, "RGB" if self.color else "L", upright=self.color >= 0)
@@ -167,31 +164,31 @@ class AsMXNet(Reencoded):
         return self._finish(pixels)
 
     def _finish(self, pixels: np.ndarray) -> Outcome:
-        import cv2
-
         if self.resize:
             height, width = np.array(pixels.shape[:2])
             size = tuple(map(int, self._resized(width, height)))
             if size[0] * size[1] > MAX_PIXELS:
                 return _too_large()
             method = self.interpolation
-            if method == 9:
-                method = cv2.INTER_CUBIC if size[0] > width else cv2.INTER_AREA
-            elif method == 10:  # Random in MXNet. By content here, so that threads change nothing.
+            if method == opencv.RANDOM:  # Chosen by content, so that threads change nothing.
                 method = int(pixels[0].sum()) % 5
-            pixels = cv2.resize(pixels, size, interpolation=method)
+            pixels = opencv.resize(pixels, size[0], size[1], method)
         return super()._finish(pixels)
 
 
 Conversion = Unchanged | Reencoded
 
 
-def _decoding(data: bytes) -> tuple[int, int, int]:
-    """An image's width and height, and the bytes that it takes to decode."""
-    frame = whole_jpeg(data)
-    width, height = frame[:2] if frame else stored_size(data)
-    baseline = frame and frame.channels < 4 and not frame.progressive
-    return width, height, width * height * (_BASELINE_JPEG_BYTES if baseline else _DECODING_BYTES)
+def _is_gray_or_colour_jpeg(data: bytes) -> bool:
+    header, parsed = headers.parse(data, upright=False)
+    return header.format == "JPEG" and header.whole and parsed.components < 4
+
+
+def _decoding_bytes(header: headers.Header) -> int:
+    if header.format == "JPEG" and not header.progressive:
+        return header.width * header.height * _BASELINE_JPEG_BYTES
+    stored = header.bands * header.dtype.itemsize
+    return header.width * header.height * max(_DECODING_BYTES, 3 * stored)
 
 
 def _too_large() -> ImageError:

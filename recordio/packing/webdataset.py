@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -14,11 +13,11 @@ from typing import Any, NamedTuple
 from recordio.errors import RecordIOError
 from recordio.fields.images import EncodedImage
 from recordio.fields.masks import Mask
+from recordio.images import codec, headers
 from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.archives import tar_members
 from recordio.packing.folders import IMAGE_SUFFIXES, LeftOut, has_suffix
 from recordio.packing.npy import StoredArray
-from recordio.packing.screening import screen, stored_size
 
 MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.
 MAX_FILES_IN_SAMPLE = 2**14
@@ -62,14 +61,17 @@ class Group(NamedTuple):
     def fields(self) -> dict[str, Any]:
         """Each file under its extension. Images lose their format's, so that a set may mix formats."""
         images = self.images()
-        masks = [self.files[extension] for extension in images if _MASK.search(extension)]
-        if sum(math.prod(stored_size(data)) for data in masks) > MAX_RECORD_BYTES:
+        masks = [headers.read(self.files[extension]) for extension in images if _MASK.search(extension)]
+        if (
+            sum(mask.width * mask.height * mask.bands * mask.dtype.itemsize for mask in masks)
+            > MAX_RECORD_BYTES
+        ):
             raise ValueError(f"its masks, decoded, are over the limit of {MAX_RECORD_BYTES:,} bytes")
         fields: dict[str, Any] = {}
         for extension, data in sorted(self.files.items()):
             name = "label" if extension == "cls" else extension
             if extension in images:
-                screen(data)
+                codec.check(data)
                 name = extension.rpartition(".")[0] or ("image" if _lone(extension, images) else extension)
                 value = Mask(data) if _MASK.search(extension) else EncodedImage(data)
             else:

@@ -16,7 +16,7 @@ from recordio.records.writer import RecordWriter
 from recordio.sources.rec.header import split_header
 from recordio.sources.rec.labelled import Headers
 from recordio.sources.rec.summary import extend_summary
-from recordio.upkeep.reading import IMAGE_KINDS, Positions, Progress, keys_at, runs
+from recordio.upkeep.reading import IMAGE_KINDS, Positions, Progress, runs
 from recordio.workers import Pool
 
 # The next runs are read and checked while this one is written.
@@ -67,7 +67,7 @@ class Copier:
         sized = ((run, int(shards.stored_sizes(run).sum())) for run in runs(shards, positions))
         with closing(Pool(1)) as pool:
             for run, block in map_within(pool, read, sized, _READ_AHEAD_BYTES):
-                keys = keys_at(reader.keys, run) if self._keep_keys else None
+                keys = reader.keys.take(run) if self._keep_keys else None
                 if self._face_keys is not None:
                     keys = as_positions(self._face_keys[self.summary.records :][: len(run)])
                 self._writer.write_block(block, keys)

@@ -26,7 +26,7 @@ from recordio.sources.rec.extras import split_extra
 from recordio.sources.rec.header import split_header
 from recordio.sources.rec.source import RecordSamples
 from recordio.storage.files import PathLike
-from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, keys_at, runs
+from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, runs
 
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[.\s\u200b\ufeff]|[.\s\u200b\ufeff]$')
 _LONGEST_NAME_BYTES = 180
@@ -135,7 +135,7 @@ class _Extraction:
             files = shards.first.searchsorted(run, "right") - 1
             keys: list[Key] = []
             for file in np.unique(files).tolist():
-                some = keys_at(shards.readers[file].keys, run[files == file] - shards.first[file])
+                some = shards.readers[file].keys.take(run[files == file] - shards.first[file])
                 keys += some.tolist() if isinstance(some, np.ndarray) else some
             for row, (position, key) in enumerate(zip(run.tolist(), keys, strict=True)):
                 if row in block.errors:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from recordio.records.keys import IntKeys, Key, Keys, RangeKeys
+from recordio.records.keys import IntKeys, Keys, RangeKeys
 from recordio.records.shards import Shards
 from recordio.sources.rec.header import HEADER
 from recordio.sources.rec.labelled import Headers
@@ -51,12 +51,6 @@ def first_labels(shards: Shards, positions: Positions) -> np.ndarray:
     return labels
 
 
-def keys_at(keys: Keys, positions: np.ndarray) -> np.ndarray | Sequence[Key]:
-    if isinstance(keys, RangeKeys):
-        return keys.first + positions
-    return keys.values[positions] if isinstance(keys, IntKeys) else [keys[at] for at in positions.tolist()]
-
-
 def are_distinct(key_sets: Sequence[Keys]) -> bool:
     """Whether these keys can stand together in one file."""
     key_sets = [keys for keys in key_sets if len(keys)]
@@ -68,7 +62,7 @@ def are_distinct(key_sets: Sequence[Keys]) -> bool:
         done = 0
         for keys in key_sets:
             for part in steps(range(len(keys))):
-                values[done : done + len(part)] = keys_at(keys, part)
+                values[done : done + len(part)] = keys.take(part)
                 done += len(part)
         values.sort()
         return not (values[1:] == values[:-1]).any()

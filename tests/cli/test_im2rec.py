@@ -152,3 +152,12 @@ def test_the_list_is_never_the_output(tmp_path):
     before = lists_in(tmp_path)
     assert im2rec(tmp_path / "a.lst", SOURCE, tmp_path / "a.lst") == 1
     assert lists_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("options", [["color=0"], ["unchanged=1"], []])
+def test_a_jpeg_of_endless_scans_reaches_no_decoder(tmp_path, capsys, options):
+    data = encoded(picture(0), progressive=True)
+    (tmp_path / "a.jpg").write_bytes(data[:-2] + data[data.rindex(b"\xff\xda") : -2] * 2000 + data[-2:])
+    (tmp_path / "a.lst").write_text("0\t0\ta.jpg\n")
+    assert main([str(tmp_path / "a.lst"), str(tmp_path), str(tmp_path / "a.rec"), *options]) == 1
+    assert "scans for a JPEG" in capsys.readouterr().err

@@ -10,6 +10,7 @@ import struct
 import tarfile
 import tracemalloc
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -71,7 +72,8 @@ def flipped(data):
 
 def huge_png():
     small = codec.encode(Image.new("L", (1, 1)), "PNG")
-    return small[:16] + struct.pack(">II", 11000, 11000) + small[24:]
+    chunk = b"IHDR" + struct.pack(">II", 11000, 11000) + small[24:29]
+    return small[:12] + chunk + struct.pack(">I", zlib.crc32(chunk)) + small[33:]
 
 
 TEXT = member("a.txt", b"x")
