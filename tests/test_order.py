@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from recordio.order import Chunked, Chunks, Permutation, Schedule, draws_for, shuffled
+from recordio.order import Chunked, Chunks, Schedule, draws_for
+from recordio.order.shuffles import Permutation, shuffled
 from recordio.randomness import Dice, key_of
 
 
@@ -53,7 +54,7 @@ def test_orders_and_draws_never_change():
     st.integers(1, 150),
     st.integers(1, 7),
     st.integers(1, 4),
-    st.sampled_from(["pad", "spread"]),
+    st.sampled_from(["pad", "spread", "even"]),
     st.builds(
         Chunks,
         st.none() | st.integers(1, 20),
@@ -62,6 +63,7 @@ def test_orders_and_draws_never_change():
     ),
 )
 def test_chunks_give_each_sample_once(size, batch_size, parts, mode, how):
+    assume(mode != "even" or size >= parts * -(-size // (batch_size * parts)))
     order = Chunked(how, Schedule(size, batch_size, parts, 0, mode), 100, 0, 0)
     assert sorted(order[np.arange(size)].tolist()) == list(range(size))
 

@@ -106,6 +106,7 @@ class Options:
                 f"batch_size={self.batch_size} would add over {MAX_FILLER_ROWS} rows of filler to {size} "
                 'samples; for one batch of them all, use last_batch="partial"'
             )
+        schedule.check_even()
         return schedule
 
     def _check_order(self) -> None:

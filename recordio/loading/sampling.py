@@ -5,7 +5,7 @@ import numpy as np
 from recordio import order
 from recordio.damage import DamagedRows
 from recordio.loading.options import Options
-from recordio.order import Order
+from recordio.order import Order, shuffles
 from recordio.sources.base import Source
 
 
@@ -27,9 +27,9 @@ class Sampler:
     def _order(self, epoch: int) -> Order:
         shuffle, seed = self._options.shuffle, self._options.seed
         if self._cumulative is not None:
-            return order.Weighted(self._cumulative, seed, epoch)
+            return shuffles.Weighted(self._cumulative, seed, epoch)
         if isinstance(shuffle, bool):
-            return order.shuffled(self._schedule.size, seed, epoch) if shuffle else order.Sequential()
+            return shuffles.shuffled(self._schedule.size, seed, epoch) if shuffle else shuffles.Sequential()
         how = shuffle if isinstance(shuffle, order.Chunks) else order.Chunks()
         return order.Chunked(how, self._schedule, self._record_bytes, seed, epoch)
 

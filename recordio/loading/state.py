@@ -8,7 +8,7 @@ from isal.isal_zlib import crc32
 
 from recordio.arguments import at_least
 from recordio.loading.options import Options
-from recordio.order import Chunks
+from recordio.order import Chunks, Schedule
 
 _VERSION = 1
 
@@ -51,4 +51,10 @@ def load(state: Mapping[str, Any], options: Options, fingerprint: str, size: int
                     f"with chunks, {name} cannot change from {state[name]!r} to {ours[name]!r} in mid-epoch; "
                     "finish the epoch as it was, or use set_epoch()"
                 )
+    dealing = [state["batch_size"], state["num_parts"], 0, state["last_batch"]]
+    if consumed and dealing != [options.batch_size, options.num_parts, 0, options.last_batch]:
+        at_least("a state's batch_size", dealing[0], 1), at_least("a state's num_parts", dealing[1], 1)
+        consumed = Schedule(size, *dealing).span(consumed).start
+        schedule = Schedule(size, options.batch_size, options.num_parts, 0, options.last_batch)
+        schedule.check_even(consumed)
     return epoch, consumed

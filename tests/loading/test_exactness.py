@@ -202,6 +202,41 @@ def test_resuming_on_other_parts_gives_the_rest_once(forty, stop, batch_size, pa
     assert sorted(seen) == list(range(40))
 
 
+@given(st.integers(1, 40), st.integers(1, 6), st.integers(2, 5), shuffles, st.integers(1, 5), st.data())
+def test_even_never_gives_an_empty_batch(forty, count, batch_size, parts, shuffle, later_parts, data):
+    def loaders(parts):
+        options = {"shuffle": shuffle, "num_parts": parts, "last_batch": "even", "threads": 1}
+        return [RecordIter(dataset, batch_size, part_index=part, **options) for part in range(parts)]
+
+    def possible(count, parts):
+        return count >= parts * -(-count // (batch_size * parts))
+
+    dataset, later_parts = Dataset(forty)[:count], later_parts if isinstance(shuffle, bool) else parts
+    if not (possible(count, parts) and possible(count, later_parts)):
+        with pytest.raises(ValueError, match=r"padded=True.*recordio\.gather"):
+            loaders(parts), loaders(later_parts)
+        return
+    before, after = loaders(parts), loaders(later_parts)
+    stop = data.draw(st.integers(0, len(before[0]) - 1))
+    made = [loader.next() for loader in before for _ in range(stop)]
+    state = before[0].state_dict()
+    if not possible(count - len(real_labels(made)), later_parts):
+        with pytest.raises(ValueError, match="padded=True"):
+            after[0].load_state_dict(state)
+        return
+    for loader in after:
+        loader.load_state_dict(state)
+        made += loader
+    assert sorted(real_labels(made)) == list(range(count))
+    assert all(batch.size for batch in made)
+
+
+def test_even_deals_the_last_two_steps_together(forty):
+    options = {"num_parts": 4, "last_batch": "even"}
+    loaders = [RecordIter(Dataset(forty)[:33], 4, part_index=part, **options) for part in range(4)]
+    assert [[batch.size for batch in loader] for loader in loaders] == [[4, 3, 2], *[[4, 2, 2]] * 3]
+
+
 def test_a_state_that_does_not_fit_is_refused(forty, ten):
     batches = RecordIter(forty, 4, shuffle="chunks")
     batches.next()
