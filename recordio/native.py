@@ -156,9 +156,9 @@ def _compile(module_name: str, key: str) -> bytes:
     workers.check_cancelled()
     _announce()
     script = f"import sys; sys.path[:] = sys.argv[1:]; import recordio.jit as j; j.main({module_name!r})"
-    command = [sys.executable, "-c", script, *map(str, sys.path)]
+    command = [sys.executable, "-Wignore", "-c", script, *map(str, sys.path)]
     if (root := str(Path(__file__).parents[1])) not in sys.path:  # Found by a relative path, or by a hook.
-        command.insert(3, root)
+        command.insert(4, root)
     with _no_forks:  # A child forked now would hold the pipes open.
         pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         # In its own session, so that the terminal's Ctrl-C is not taken for a failure to compile.

@@ -57,7 +57,7 @@ class NDArrayIter(BatchIter):
         return self._described(self.label)
 
     def reset(self) -> None:
-        # Rows are carried once they are all that is left. Those carried in and never read stay carried.
+        # roll_over carries an unfilled last batch into the next epoch, and on again if that reads nothing.
         left = self._rows[self._taken :]
         if self.last_batch_handle != "roll_over":
             self._begin(left[:0])

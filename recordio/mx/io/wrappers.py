@@ -62,7 +62,7 @@ class PrefetchingIter(BatchIter):
 
     def reset(self) -> None:
         for coming in self._coming:
-            with suppress(Exception):  # Of a batch that nobody will ask for.
+            with suppress(Exception):  # A reset discards the prefetched batch, and its error too.
                 coming.result()
         self._coming = []
         for inner in self.iters:

@@ -6,11 +6,12 @@ from recordio.images.compiled.memory import address, i64, record, set_i64, set_u
 from recordio.images.compiled.vectors import Vector, inline, load, store
 from recordio.jit import Record, kernel
 
-SHORT_BITS = 10  # Index a table.
-LONG_BITS = 17 - SHORT_BITS  # Index a subtable. Together: the longest code, and its value's sign.
+SHORT_BITS = 10  # How many of the stream's next bits index a table.
+LONG_BITS = 17 - SHORT_BITS  # And a subtable: 17 hold the longest code and its value's sign.
 _TABLE = 1 << SHORT_BITS
 
-# A table's name is the index of its first entry: an int16 above any coefficient. A component uses three.
+# A table's name is the index of its first entry. It is an int16 above any coefficient, so that a block's slot
+# can hold either. A component uses a set of three tables.
 STOP = 0
 _DC, _AC, _AC_PAIRS = 0, _TABLE, 2 * _TABLE
 MAX_COEFFICIENT = 2047  # 8-bit samples need no more.
@@ -18,15 +19,15 @@ _FIRST_SET, _SET, _NAMES = MAX_COEFFICIENT + 1, 3 * _TABLE, 1 << 15
 _SETS = (_NAMES - _FIRST_SET) // _SET
 _SUBTABLES = 257  # For each DC or AC table: one for each symbol, at worst.
 
-# An entry is an int64 that decodes one symbol, and perhaps a short one that leads it. These are its bytes:
+# An entry is an int64 that decodes one symbol, and perhaps a short one before it, the lead. Its bytes are:
 TAKEN = 0  # uint8: the bits of both, or ELSEWHERE.
-ADVANCE = 1  # uint8: how many bytes on the coefficient's slot is.
+ADVANCE = 1  # uint8: bytes from the last slot to this coefficient's.
 OFFSET = 2  # uint16: added to those bits, gives the coefficient. Or a subtable's number.
 LEAD_VALUE = 4  # uint16: with no lead, _NO_LEAD plus how many bits of the index matter.
 LEAD_ADVANCE = 6  # uint8
 SKIP = 7  # uint8: set in the slot's address, to reach the end of the block.
-ELSEWHERE = 0x80  # Alone it names subtable 0, which holds nothing else: there is no such code.
-_NO_LEAD = 0x4000  # Like a name, this counts as a zero.
+ELSEWHERE = 0x80  # The code is in a subtable. Subtable 0 stands for codes that do not exist.
+_NO_LEAD = 0x4000  # Above any coefficient, so the inverse DCT reads a slot that holds it as zero.
 DC_MARK = 0xC000  # Added to a DC difference, to tell it from a name and from an AC coefficient.
 
 _MAX_LEAD_RUN = 3  # Zeros before a lead.
@@ -83,7 +84,7 @@ def find_set(codebook: Record, dc_codes: int, ac_codes: int, in_use: int) -> int
         if not in_use >> number & 1:
             entries, name = address(codebook.entries), number * _SET + _FIRST_SET
             known = address(codebook.definitions) + number * _DEFINITIONS
-            set_u8(known, 0xFF)  # No definition begins so.
+            set_u8(known, 0xFF)  # Marks the set as unbuilt: no table's definition begins with this.
             for half in range(2):
                 subtable = (2 * number + half) * _SUBTABLES
                 if not _build(entries, name + half * _AC, subtable, middle if half else wanted):
