@@ -138,7 +138,7 @@ FAULTS = {
     "differ": """
 from recordio.images import reference
 pillows = reference.render
-reference.render = lambda image, plan, filter, fill: pillows(image, plan, filter, fill) ^ (filter == "box")
+reference.render = lambda *arguments: pillows(*arguments) ^ (arguments[2] == "box")
 """,
 }
 
