@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from recordio.cli.output import count, explain, progress_bar, report, say
 from recordio.errors import RecordIOError
 from recordio.packing import listing
-from recordio.packing.lists import read_list
+from recordio.sources.lists import read_list
 
 _SWITCHES = (
     "--list",

@@ -13,15 +13,17 @@ import numpy as np
 
 from recordio.errors import RecordIOError
 from recordio.images import codec
-from recordio.packing import arrays, classes, faces, webdataset
-from recordio.packing.details import Detail, Details, read_details
+from recordio.packing import arrays, faces, webdataset
 from recordio.packing.engine import Engine, Item, Summary
-from recordio.packing.folders import LOOSE_CLASS, LeftOut, as_text, class_folders
-from recordio.packing.lists import Row, read_list
-from recordio.packing.paths import Locator
+from recordio.sources import classes
+from recordio.sources.details import Detail, Details, read_details
+from recordio.sources.lists import Row, read_list
+from recordio.sources.options import Opening
+from recordio.sources.paths import Locator
 from recordio.sources.rec.extras import pack_extra
 from recordio.sources.rec.header import pack_header, split_header
 from recordio.sources.rec.writer import Writer
+from recordio.sources.trees import LOOSE_CLASS, ImageTree, LeftOut, as_text
 from recordio.storage.files import is_url
 
 Value = TypeVar("Value")
@@ -41,13 +43,14 @@ class Job:
     part_index: int = 0
 
     def pack_folder(self, root: str, numbering: list[str] | None, new_classes: bool) -> None:
-        found = class_folders(root)
-        self.summary.notes += found.left_out.notes()
-        if not found.images:
+        tree = ImageTree(Opening().walk(root))
+        self.summary.notes += tree.left_out().notes()
+        images = {name: [f.path + n for f in own for n in f.files] for name, own in tree.classes.items()}
+        if not images:
             raise RecordIOError(" ".join([f"{root} holds no images.", *self.summary.notes]))
-        names = self._number_classes(root, list(found.images), numbering, new_classes)
+        names = self._number_classes(root, list(images), numbering, new_classes)
         labels = {name: label for label, name in enumerate(names or [LOOSE_CLASS])}
-        rows = [(path, labels[name]) for name, paths in found.images.items() for path in paths]
+        rows = [(path, labels[name]) for name, paths in images.items() for path in paths]
         mine, count = self._own_part(enumerate(rows, self._first_key()), len(rows))
         items = (
             Item(path, os.path.join(root, path), key, pack_header(label, key), self._trailer(path))

@@ -3,10 +3,12 @@
 import os
 import random
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 
 from recordio.errors import RecordIOError
-from recordio.packing.folders import has_suffix, walk
-from recordio.packing.lists import Row, format_row
+from recordio.sources.lists import Row, format_row
+from recordio.sources.trees import has_suffix
+from recordio.storage.folders import walk
 
 _MXNET_SEED = 100
 
@@ -16,7 +18,8 @@ def number_images(root: str, suffixes: Collection[str], recursive: bool) -> tupl
     suffixes = {"." + suffix.lower().lstrip("*.") for suffix in suffixes}
     rows: list[Row] = []
     folders: list[str] = []
-    for folder, names in walk(root, recursive):
+    for listed in islice(walk(root), None if recursive else 1):
+        folder, names = listed.path, listed.files
         label = (float(len(folders)),)
         paths = [folder + name for name in names if has_suffix(name, suffixes)]
         rows += [Row(index, label, path) for index, path in enumerate(paths, len(rows))]

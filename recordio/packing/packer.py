@@ -8,13 +8,14 @@ import numpy as np
 
 from recordio.errors import RecordIOError
 from recordio.loading.dataset import Dataset
-from recordio.packing.classes import Classes, given_classes
 from recordio.packing.conversion import Conversion, Reencoded, Unchanged
 from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Progress, Summary
 from recordio.packing.jobs import Job
-from recordio.packing.lists import read_list
 from recordio.packing.webdataset import TAR_SUFFIXES
 from recordio.records.names import refuse_overlap
+from recordio.sources.classes import Classes, given_classes
+from recordio.sources.lists import read_list
+from recordio.sources.options import Opening
 from recordio.sources.rec.detection import object_rows
 from recordio.sources.rec.writer import Writer
 from recordio.storage.files import PathLike
@@ -87,7 +88,7 @@ def pack(
     refuse_overlap(output, [*sources, *filter(None, [labels])])
     if isinstance(classes, str | os.PathLike) and not os.fspath(classes).lower().endswith(".rec"):
         refuse_overlap(output, [classes])  # But `--classes OUT.rec --overwrite` is allowed.
-    numbering = None if classes is None else given_classes(classes, storage_options)
+    numbering = None if classes is None else given_classes(classes, Opening(storage_options=storage_options))
 
     with Writer(output, append=append, overwrite=overwrite, storage_options=storage_options) as writer:
         held = _appendable_kind(writer.path, kind, storage_options) if len(writer) else None

@@ -16,8 +16,8 @@ from recordio.fields.masks import Mask
 from recordio.images import codec, headers
 from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.archives import tar_members
-from recordio.packing.folders import IMAGE_SUFFIXES, LeftOut, has_suffix
 from recordio.packing.npy import StoredArray
+from recordio.sources.trees import IMAGE_SUFFIXES, LeftOut, has_suffix
 
 MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.
 MAX_FILES_IN_SAMPLE = 2**14

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from recordio.errors import CorruptRecordError
 from recordio.records.names import Names
+from recordio.storage.braces import expand_braces
 from recordio.storage.files import Options, PathLike, is_url
 
 UNFINISHED = ".unfinished"  # After the name of each output of a split, until all are there.
@@ -32,13 +33,16 @@ class Listing(NamedTuple):
         return self.files
 
 
+Files = PathLike | Iterable[PathLike] | Listing
+
+
 class _Matches(NamedTuple):
     files: list[str]
     pattern: str | None = None  # For the last part of a name. None if the file was named.
     marks: Iterable[str] = ()
 
 
-def find_files(source: PathLike | Iterable[PathLike], storage_options: Options = None) -> list[str]:
+def find_files(source: Files, storage_options: Options = None) -> list[str]:
     """The files of a path or URL, a glob, a folder (its `*.rec`), or a list of these. Matches are sorted.
 
     It is an error if a folder or glob lacks a numbered shard that it would match, or has an unfinished one.
@@ -46,9 +50,11 @@ def find_files(source: PathLike | Iterable[PathLike], storage_options: Options =
     return list_files(source, storage_options).complete()
 
 
-def list_files(source: PathLike | Iterable[PathLike], storage_options: Options = None) -> Listing:
+def list_files(source: Files, storage_options: Options = None) -> Listing:
     """As `find_files`, for those who report gaps, or do not mind them."""
-    found = [_match(path, storage_options) for path in _paths(source)]
+    if isinstance(source, Listing):
+        return source
+    found = [_match(path, storage_options) for path in given_paths(source)]
     files = [file for matches in found for file in matches.files]
     marks = {mark for matches in found for mark in matches.marks}
     # The marks of outputs that are there tell of those that are not.
@@ -58,13 +64,14 @@ def list_files(source: PathLike | Iterable[PathLike], storage_options: Options =
     return Listing(files, gaps)
 
 
-def _paths(source: PathLike | Iterable[PathLike]) -> list[str]:
+def given_paths(source: PathLike | Iterable[PathLike]) -> list[str]:
+    """The names in what a user gave, with braces expanded."""
     if isinstance(source, str | bytes | os.PathLike):
-        return [os.fsdecode(source)]
+        return expand_braces(os.fsdecode(source))
     # A Reader and a Dataset are sequences too, but not of paths.
     if not isinstance(source, Iterable) or hasattr(source, "__enter__"):
         raise TypeError(f"expected a path, URL, glob or folder, or a list of them, not {source!r}")
-    if not (paths := [path for item in source for path in _paths(item)]):
+    if not (paths := [path for item in source for path in given_paths(item)]):
         raise ValueError("the list of files is empty")
     return paths
 

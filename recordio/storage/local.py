@@ -83,7 +83,7 @@ class LocalFile(File):
         self.closed, self.held = True, None
 
     def _open(self, path: str) -> tuple[Descriptor, os.stat_result]:
-        descriptor = _open_within_limit(path)
+        descriptor = open_within_limit(path)
         status = os.fstat(descriptor.fd)
         if stat.S_ISDIR(status.st_mode):
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), self.path)
@@ -121,7 +121,7 @@ def _let_go(keep: int) -> None:
                 file.held = None
 
 
-def _open_within_limit(path: str) -> Descriptor:
+def open_within_limit(path: str) -> Descriptor:
     """The program may use more than its share. Ours then make room, as soon as their reads end."""
     for seconds in _WAITS_FOR_A_DESCRIPTOR:
         try:

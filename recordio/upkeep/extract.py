@@ -16,15 +16,15 @@ from recordio.fields.images import EncodedImage
 from recordio.fields.masks import Mask
 from recordio.fields.payload import unpack_fields
 from recordio.images import codec
-from recordio.packing.details import Detail, write_details
 from recordio.packing.engine import Summary
-from recordio.packing.folders import IMAGE_SUFFIXES, has_suffix
-from recordio.packing.lists import format_row
 from recordio.records.keys import Key
+from recordio.sources.details import Detail, write_details
+from recordio.sources.lists import format_row
 from recordio.sources.opening import open_records
 from recordio.sources.rec.extras import split_extra
 from recordio.sources.rec.header import split_header
 from recordio.sources.rec.source import RecordSamples
+from recordio.sources.trees import IMAGE_SUFFIXES, has_suffix
 from recordio.storage.files import PathLike
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, runs
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_LIST_LINE_BYTES
 from recordio.packing.listing import deal
-from recordio.packing.lists import Row, format_row, read_list
-from recordio.packing.paths import Locator
+from recordio.sources.lists import Row, format_row, read_list
+from recordio.sources.paths import Locator
 from tools.fuzz.lists import fuzz
 
 CLEAN = "0\t3.000000\tcat/a b.jpg\n1\t0.500000\t猫/c.png\n"

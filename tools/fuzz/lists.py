@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from recordio.errors import RecordIOError
-from recordio.packing.lists import read_list
+from recordio.sources.lists import read_list
 
 GOLDEN = Path(__file__).parents[2] / "tests" / "fixtures" / "mxnet"
 PIECES = [bytes([byte]) for byte in b"\t\n\r ,;|\"'\\.-+e019\0\xff"] + [b"\xef\xbb\xbf", b"\xff\xfe", b"nan"]

@@ -15,7 +15,7 @@ from recordio.fields.coordinates import Corners
 from recordio.fields.images import MODES, EncodedImages, ImageField
 from recordio.images.pictures import Pictures
 from recordio.mx import decoding
-from recordio.packing.lists import read_list
+from recordio.sources.lists import read_list
 from recordio.sources.rec.detection import object_rows
 from recordio.sources.rec.labelled import Headers, ImageFormat
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from recordio.errors import RecordIOError
-from recordio.packing.folders import IMAGE_SUFFIXES
+from recordio.sources.trees import IMAGE_SUFFIXES
 from recordio.tables import NUMBER, PADDING, Table, has_no_number, is_number, plain_numbers, without_decimals
 
 _EXPECTED = "A line is an index, one or more labels and a path, with tabs between them."

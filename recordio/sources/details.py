@@ -10,7 +10,7 @@ import msgpack
 
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_MSGPACK_ITEMS, MAX_RECORD_BYTES
-from recordio.packing.lists import Row
+from recordio.sources.lists import Row
 
 _VERSION = 1
 _RAW = "surrogateescape"  # A key need not be UTF-8.

@@ -1,0 +1,40 @@
+"""The formats that a source can have. Each one's module is imported only when it is needed."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from recordio.sources.options import OF_RECORDS
+
+
+class Format(NamedTuple):
+    """The module has `open_NAME(paths, opening)`, which returns a `Source`."""
+
+    what: str  # For messages.
+    module: str
+    # Which of `options.FORMAT_OPTIONS` it takes.
+    options: tuple[str, ...] = ()
+
+
+_PATHS = ("root", "allow_outside")
+FORMATS = {
+    "rec": Format(".rec files", "opening", OF_RECORDS),
+    "folder": Format("a folder of images", "folders", ("classes",)),
+    "masks": Format("images beside masks", "folders"),
+    "captions": Format("images beside captions", "folders", ("classes",)),
+    "table": Format("a table", "tables.opening", (*_PATHS, "image", "label", "classes")),
+    "tar": Format("tar files", "tar.opening", ("kind", "image", "label", "classes")),
+    "parquet": Format("Parquet files", "parquet.opening", ("kind", *_PATHS, "image", "label", "classes")),
+    "tfrecord": Format("TFRecord files", "tfrecord.opening", ("kind", "decode", "image", "label", "classes")),
+    "coco": Format("COCO's annotations", "coco.opening", (*_PATHS, "classes", "annotations")),
+    "yolo": Format("a YOLO set", "yolo.opening", (*_PATHS, "classes")),
+    "voc": Format("a VOC tree", "voc.opening", (*_PATHS, "classes", "annotations")),
+}
+OTHER_NAMES = {"webdataset": "tar", "zip": "tar", "imagefolder": "folder"} | dict.fromkeys(
+    ("lst", "csv", "tsv", "jsonl"), "table"
+)
+
+
+def function_of(format: str, verb: str) -> Callable[..., Any] | None:
+    """The format's function `VERB_NAME`, if it has one."""
+    return getattr(import_module(f"recordio.sources.{FORMATS[format].module}"), f"{verb}_{format}", None)

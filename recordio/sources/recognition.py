@@ -1,0 +1,219 @@
+"""Telling a source's format from what its files and folders hold."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+
+from recordio.errors import RecordIOError
+from recordio.records.framing import MAGIC
+from recordio.sources.options import AmbiguousSource, Opening
+from recordio.sources.trees import (
+    IMAGE_SUFFIXES,
+    SPLIT_NAMES,
+    ImageTree,
+    has_suffix,
+    is_split,
+    masks_across,
+    stem,
+)
+from recordio.storage.folders import Listed
+
+_HEAD_BYTES = 1 << 16
+_ARCHIVE_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
+_CONTAINER_NAMES = {
+    "tar": re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|zip)$", re.IGNORECASE),
+    "parquet": re.compile(r"\.(parquet|pq)$", re.IGNORECASE),
+    "tfrecord": re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz)?$|^[^.]*-\d{5}-of-\d{5}$", re.IGNORECASE),
+}
+_TABLE_NAME = re.compile(r"\.(lst|csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
+_RECORDS_NAME = re.compile(r"(^|\0)[^.\0][^\0]*\.rec(\.unfinished)?\0", re.IGNORECASE)
+_COCO_START = re.compile(r'\s*\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
+_YOLO_ROWS = re.compile(rb"\s*(\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}\s*)+")
+_METADATA = ("metadata.jsonl", "metadata.csv")
+_NOT_A_CLASS = re.compile(r"\.|(jpeg)?im(age|g)s?", re.IGNORECASE).fullmatch
+# Fewer images than this, in one folder beside shards, are more likely a README's pictures than the data.
+_FEW_IMAGES = 16
+
+
+def is_records_name(path: str) -> bool:
+    return path.partition("?")[0].lower().endswith(".rec") or path.lower().endswith(".rec")
+
+
+def holds_records(top: Listed) -> bool:
+    return ".rec" in top.joined.lower() and _RECORDS_NAME.search(top.joined) is not None
+
+
+def of_files(files: list[str], opening: Opening) -> str:
+    """Each ending is judged by its first file. What is nothing else is left to the reader of records."""
+    firsts = {
+        re.sub(r"\d+", "", os.path.splitext(file.partition("?")[0])[1]): file for file in reversed(files)
+    }
+    found = {_of_file(file, opening): file for file in firsts.values()}
+    if len(found) > 1:
+        kinds = " and ".join(f"{file} is {format}" for format, file in found.items())
+        raise AmbiguousSource(
+            f"these files differ in format: {kinds}. Name those of one format, or overrule with format=."
+        )
+    return next(iter(found))
+
+
+def of_folder(folder: str, opening: Opening) -> tuple[str, list[str]]:
+    """The format of a folder that holds no `.rec`, and the paths to open it by."""
+    top = opening.top(folder)
+    if opening.format:
+        return opening.format, _paths_for(opening.format, folder, top, opening)
+    if "JPEGImages" in top.folders and {"Annotations", "SegmentationClass"} & set(top.folders):
+        return "voc", [folder]
+    if tables := _metadata(folder, top):
+        return "table", tables
+    tree = ImageTree(opening.walk(folder))
+    shards = {format: found for format in _CONTAINER_NAMES if (found := _shards(format, folder, tree))}
+    if shards and len(tree.classes) < 2 and tree.count < _FEW_IMAGES:
+        if len(shards) > 1 or tree.count:
+            choices = [*shards, *["folder"] * bool(tree.count)]
+            raise _ambiguous(folder, "holds files of more than one format", choices)
+        [(format, files)] = shards.items()
+        return format, _in_one_folder(folder, files)
+    if not tree.count:
+        if tables := [name for name in top.files if _TABLE_NAME.search(name) or name.endswith(".json")]:
+            raise RecordIOError(f"{folder} holds no images. To read {tables[0]}, name that file and a root=.")
+        return "folder", [folder]
+    if _is_yolo(folder, tree, opening):
+        return "yolo", [folder]
+    if _has_voc_annotations(folder, tree, opening):
+        return "voc", [folder]
+    _refuse_other_labels(folder, tree, opening)
+    if tree.mask_folders() or masks_across(folder, opening):
+        return "masks", [folder]
+    return "captions" if tree.has_captions() else "folder", [folder]
+
+
+def _of_file(path: str, opening: Opening) -> str:
+    if is_records_name(path):
+        return "rec"
+    file = opening.open(path)
+    head, name = file.read(0, min(file.size, _HEAD_BYTES)), os.path.basename(path).partition("?")[0]
+    file.close()
+    if head[:4] == MAGIC.to_bytes(4, "little"):
+        return "rec"
+    if head[257:262] == b"ustar":
+        return "tar"
+    if head[:4] == b"PAR1":
+        return "parquet"
+    if _is_tfrecord(head):
+        return "tfrecord"
+    by_name = next((format for format, names in _CONTAINER_NAMES.items() if names.search(name)), None)
+    if head.startswith(_ARCHIVE_STARTS) and not name.lower().endswith((".npz", ".xlsx", ".ods")):
+        return by_name or "tar"
+    if has_suffix(name, IMAGE_SUFFIXES):
+        return "folder"
+    if by_name and "." in name:
+        return by_name  # Damaged, which its own reader explains best.
+    text = head.decode(json.detect_encoding(head), "replace")
+    if name.lower().endswith((".yaml", ".yml")):
+        return "yolo"
+    if _COCO_START.match(text) and not _is_json_lines(text) and not _TABLE_NAME.search(name):
+        return "coco"
+    return "table" if _TABLE_NAME.search(name) or (text and "\0" not in text) or opening.packing else "rec"
+
+
+def _is_tfrecord(head: bytes) -> bool:
+    """It begins with a length, and the masked CRC-32C of that."""
+    crc = 0xFFFFFFFF
+    for byte in head[:8]:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0x82F63B78 * (crc & 1)
+    crc ^= 0xFFFFFFFF
+    return head[8:12] == ((crc >> 15 | crc << 17) + 0xA282EAD8 & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def _is_json_lines(text: str) -> bool:
+    return re.match(r"\s*\{[^\n]*\}[ \t\r]*\n\s*\{", text) is not None
+
+
+def _paths_for(format: str, folder: str, top: Listed, opening: Opening) -> list[str]:
+    if format == "table":
+        tables = [os.path.join(folder, name) for name in top.files if _TABLE_NAME.search(name)]
+        if len(tables := _metadata(folder, top) or tables) != 1:
+            raise AmbiguousSource(f"{folder} holds {len(tables)} tables. Name the file of one.")
+        return tables
+    if format not in _CONTAINER_NAMES:
+        return [folder]
+    if not (files := _shards(format, folder, ImageTree(opening.walk(folder)))):
+        raise RecordIOError(f"{folder} holds no file that is named as {format}. Give the files, or a glob.")
+    return _in_one_folder(folder, files)
+
+
+def _metadata(folder: str, top: Listed) -> list[str]:
+    found = [name for name in _METADATA if f"\0{name}\0" in f"\0{top.joined}"]
+    if len(found) > 1:
+        raise AmbiguousSource(f"{folder} holds both {' and '.join(found)}. Name the one to read.")
+    return [os.path.join(folder, name) for name in found]
+
+
+def _shards(format: str, folder: str, tree: ImageTree) -> list[str]:
+    named = _CONTAINER_NAMES[format].search
+    return [os.path.join(folder, path) for path in tree.others if named(os.path.basename(path))]
+
+
+def _in_one_folder(folder: str, files: list[str]) -> list[str]:
+    """Shards of `train` and of `test` must not be read as one set."""
+    words = (re.split(r"[^a-z]+", file[len(folder) :].lower()) for file in files)
+    splits = sorted({word for each in words for word in each if word in SPLIT_NAMES})
+    if len(splits) > 1:
+        raise AmbiguousSource(
+            f"{folder} holds the files of {' and '.join(splits)}. Choose one with a glob, or list the files."
+        )
+    return files
+
+
+def _is_yolo(folder: str, tree: ImageTree, opening: Opening) -> bool:
+    """Text files of numbers are named after the images: beside them, or under `labels` for `images`."""
+    texts = tree.partners(".txt")
+    if "labels" in {part for path in texts for part in path.split("/")[:-1]} and "images" in tree.parts():
+        return True
+    if texts:
+        heads = [head for head in _heads(folder, texts, opening) if head.strip()]
+        return bool(heads) and all(_YOLO_ROWS.fullmatch(head.rpartition(b"\n")[0] or head) for head in heads)
+    above, found, below = os.path.join(folder, "").rpartition("images/")
+    if not found or above[-1:] not in "/" or len(tree.classes) > 1:
+        return False
+    labels = (f"{above}labels/{below}{stem(path)}.txt" for path in tree.first(8))
+    return any(map(opening.optional, labels))
+
+
+def _has_voc_annotations(folder: str, tree: ImageTree, opening: Opening) -> bool:
+    return any(b"<annotation" in head for head in _heads(folder, tree.partners(".xml"), opening))
+
+
+def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None:
+    """Images with their labels in a file would pass for one class, or for the classes `train` and `val`."""
+    if len(tree.classes) > 1 and not all(is_split(name) or _NOT_A_CLASS(name) for name in tree.classes):
+        return
+    near = [path for path in tree.others if path.count("/") < 2]
+    for path in [path for path in near if path.lower().endswith(".json")][:8]:
+        if _of_file(whole := os.path.join(folder, path), opening) == "coco":
+            raise _ambiguous(
+                folder, f"has COCO's annotations. For those open {whole}, with a root=", ["folder"]
+            )
+    for path in near:
+        if _TABLE_NAME.search(path) and not (opening.packing and path.lower().endswith(".lst")):
+            whole = os.path.join(folder, path)
+            raise _ambiguous(
+                folder, f"has a table that may hold its labels. For those open {whole}", ["folder"]
+            )
+
+
+def _heads(folder: str, paths: list[str], opening: Opening) -> Iterable[bytes]:
+    for path in paths[:: max(1, len(paths) // 8)][:8]:
+        if file := opening.optional(os.path.join(folder, path)):
+            yield file.read(0, min(file.size, 1024))
+
+
+def _ambiguous(folder: str, cause: str, formats: list[str]) -> AmbiguousSource:
+    options = " or ".join(f"format={format!r}" for format in formats)
+    if formats == ["folder"]:
+        return AmbiguousSource(f"{folder} {cause}. For the images alone, pass {options} (--format).")
+    return AmbiguousSource(f"{folder} {cause}. Pass {options} (--format).")
