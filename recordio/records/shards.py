@@ -1,6 +1,7 @@
 """Several `.rec` files as one numbered run of records."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from recordio.lazy import cached_property
 from recordio.records.blocks import Block, BlockReader
 from recordio.records.keys import Key
 from recordio.records.listing import find_files
+from recordio.records.names import Names
 from recordio.records.reader import Reader, as_positions
 from recordio.storage.files import Options, PathLike, is_url
 from recordio.storage.pool import overlap
@@ -49,8 +51,11 @@ class Shards:
 
     @cached_property
     def fingerprint(self) -> str:
-        joined = " ".join(reader.fingerprint for reader in self.readers)
-        return hashlib.blake2b(joined.encode(), digest_size=16).hexdigest()
+        return _joined(self.readers)
+
+    def fingerprint_ignoring_links(self) -> str:
+        """As release 0.1 saved it in states: there, a linked file had only the index beside the link."""
+        return _joined(map(_without_links, self.readers))
 
     def locate(self, position: int) -> tuple[str, Key, int]:
         """The path, key and offset of a record, for a message."""
@@ -75,3 +80,17 @@ class Shards:
         for reader in self.readers:
             reader.close()
         self._blocks.pool.clear()
+
+
+def _joined(readers: Iterable[Reader]) -> str:
+    fingerprints = " ".join(reader.fingerprint for reader in readers)
+    return hashlib.blake2b(fingerprints.encode(), digest_size=16).hexdigest()
+
+
+def _without_links(reader: Reader) -> Reader:
+    """The same records in the same order, described by the files beside its own name alone."""
+    names = Names.of(reader.path)
+    if is_url(reader.path) or names == Names.for_reading(reader.path):
+        return reader
+    plain = Reader(reader.path, index=names.idx if os.path.exists(names.idx) else False, manifest=False)
+    return plain if np.array_equal(plain.offsets, reader.offsets) else reader
