@@ -119,7 +119,7 @@ def test_publishing_one_group_keeps_the_others(tmp_path):
 
     page = (tmp_path / "docs" / "benchmarks.md").read_text()
     assert "| first | 3,000 images/s | a<b: 1,000 | 3.00x | 2x | met |" in page
-    assert "1 of the 2 rows" in page and page.count("| second |") == 2 and "## Method" in page
+    assert "## Targets that are not met" in page and page.count("| second |") == 2 and "## Method" in page
     assert readme == (tmp_path / "README.md").read_text()
     assert readme.startswith("above\n") and readme.endswith("\nbelow\n")
     assert "| first | 3,000 | a<b: 1,000 | 3.00x |" in readme and "\nold\n" not in readme
@@ -144,3 +144,32 @@ def test_the_gil_sampler_finds_a_known_share(share):
     while sum(spent.values()) < 1:
         samples.append(share_held(work, 0.5))
     assert sum(samples) / len(samples) == pytest.approx(share, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "found"),
+    [
+        (lambda images: images[:, :, :, ::-1].transpose(0, 2, 3, 1), None),
+        (lambda images: images[:, ::-1], "levels"),
+        (lambda images: images * 255, "levels"),
+        (lambda images: images[:1].repeat(len(images), axis=0), "levels"),
+        (lambda images: images[:, :, :16], "form"),
+        (lambda images: images[::2], "count"),
+    ],
+)
+def test_a_peers_images_are_compared_with_ours(spoil, found):
+    import numpy as np
+
+    from tools.bench.contenders.common import ImageEpoch
+    from tools.bench.runner import difference
+
+    rng = np.random.default_rng(0)
+    images = rng.normal([[[0.3]], [[0]], [[-0.3]]], 0.7, (900, 3, 32, 32)) + rng.normal(
+        0, 0.6, (900, 1, 1, 1)
+    )
+    epochs = [
+        ImageEpoch([batch.astype(np.float32)], lambda batch: batch) for batch in (images, spoil(images))
+    ]
+    assert epochs[0]() == 900 and epochs[1]()
+    wrong = difference(epochs[0].look, epochs[1].look)
+    assert wrong is None if found is None else found in wrong

@@ -18,7 +18,7 @@ PEERS = {
     # MXNet is not preloaded: after a fork it switches its OpenMP threads off.
     "mxnet": Peer(["mxnet==1.9.1 numpy==1.23.5 opencv-python-headless<4.11 pillow"]),
     "dali": Peer(["nvidia-dali-cuda120==2.4.0 numpy pillow"]),
-    "torch": Peer(["torch==2.14.1 torchvision==0.29.1 turboloader==2.39.0"], ("torchvision",)),
+    "torch": Peer(["torch==2.14.1 torchvision==0.29.1 turboloader==2.39.0 spdl==0.8.0"], ("torchvision",)),
     "tfdata": Peer(["tensorflow-cpu==2.22.1"], ("tensorflow",)),
     "ffcv": Peer(
         [

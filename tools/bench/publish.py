@@ -36,20 +36,20 @@ def publish(root: Path, measured: dict[str, list[Result]], photographs: int) -> 
 
 
 def _hardware() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    model = re.search(r"model name\s*: (.*)", processor := Path("/proc/cpuinfo").read_text())
+    known = {" avx512bw": " (AVX-512)", " avx2": " (AVX2)", " asimd": " (NEON)"}
+    vectors = next((name for flag, name in known.items() if flag in processor), "")
     cores = min(timing.THREADS, len(os.sched_getaffinity(0)))
     memory = timing.memory("MemTotal", "/proc/meminfo") / 2**30
     return (
-        f"{cores} cores of {model[1] if model else platform.machine()} with {memory:.0f} GiB, "
+        f"{cores} cores of {model[1] if model else platform.machine()}{vectors} with {memory:.0f} GiB, "
         f"{platform.system()}, Python {platform.python_version()}"
     )
 
 
 def _standing(results: list[Result]) -> str:
-    judged = [result for result in worst_first(results) if result.verdict]
-    short = [result for result in judged if result.verdict != "met"]
-    text = f"## Targets\n\n{len(judged) - len(short)} of the {len(judged)} rows that have a target meet it."
-    return f"{text} The others, worst first:\n\n{results_table(short)}" if short else text
+    short = [result for result in worst_first(results) if result.verdict not in ("met", "")]
+    return f"## Targets that are not met\n\n{results_table(short) if short else 'None.'}"
 
 
 def _section(name: str, results: list[Result], setting: str) -> str:

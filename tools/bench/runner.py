@@ -16,10 +16,28 @@ from tools.bench.peers import PEERS, python_of
 from tools.bench.results import Figure, Result
 
 ROOT = Path(__file__).parents[2]
+# No library may report usage or look for updates.
+_QUIET = dict.fromkeys(("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "NO_ALBUMENTATIONS_UPDATE"), "1")
 
 
 class NoFigures(Exception):
     """Carries the answer of a call that was absent or failed."""
+
+
+def difference(ours: dict | None, theirs: dict | None) -> str | None:
+    """How a peer's epoch differs from ours by more than other crops or filters would."""
+    if not ours or not theirs:
+        return None
+    if theirs["form"] != ours["form"]:
+        return f"the form {theirs['form']}, not {ours['form']}"
+    if not 0.9 <= theirs["count"] / ours["count"] <= 1.1:
+        return f"a count of {theirs['count']}, not {ours['count']}"
+    # Normalised images have a deviation near 1, and a few random crops can stray by a good part of that.
+    tolerance = 0.12 + 1.5 / ours["count"] ** 0.5
+    if not all(abs(a - b) <= tolerance for a, b in zip(ours["levels"], theirs["levels"], strict=True)):
+        theirs_levels, our_levels = ([round(level, 2) for level in look["levels"]] for look in (theirs, ours))
+        return f"the levels {theirs_levels}, not {our_levels}"
+    return None
 
 
 class Runner(ExitStack):
@@ -35,6 +53,9 @@ class Runner(ExitStack):
     def result(self, row: Row) -> Result:
         peers = {name: self._figure(call, row) for name, call in row.peers.items()}
         ours = self._figure(row.ours, row)
+        for name, call in row.peers.items():
+            if wrong := difference(self._answers[row.ours].get("look"), self._answers[call].get("look")):
+                peers[name] = f"failed: its images have {wrong}"
         return Result(row.name, row.unit.label, row.unit.more_is_better, row.times, row.under, ours, peers)
 
     def prepare(self, row: Row) -> None:
@@ -102,7 +123,7 @@ class Runner(ExitStack):
                 subprocess.Popen(
                     [self._python(environment), "-m", "tools.bench.worker", *preload],
                     cwd=ROOT,
-                    env=os.environ | {"RECORDIO_BENCH_QUICK": "1" * self._quick, "HF_HUB_OFFLINE": "1"},
+                    env=os.environ | {"RECORDIO_BENCH_QUICK": "1" * self._quick, **_QUIET},
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=self._log,

@@ -39,7 +39,8 @@ def figures(job: dict) -> dict:
             timing.evict(Path(folder))
         result = timing.once(lambda: start()())
     elif callable(result):
-        result = timing.measure(result)
+        work = result
+        result = timing.measure(work) | {"look": getattr(work, "look", None)}
     return {"peak_bytes": timing.memory(), **(result or {})}
 
 

@@ -58,6 +58,48 @@ def epoch(batches: Iterable, size=len) -> Work:
     return lambda: sum(map(size, batches))
 
 
+class ImageEpoch:
+    """One pass over a loader of images. The first also notes how they look, to be compared with ours.
+
+    `images_of` gives a batch's images: anything that NumPy can take as an array, in NCHW or NHWC.
+    """
+
+    def __init__(self, batches: Iterable, images_of, size=None) -> None:
+        self._batches, self._images_of = batches, images_of
+        self._size = size or (lambda batch: len(images_of(batch)))
+        self.look: dict | None = None
+
+    def __call__(self) -> int:
+        if self.look is not None:
+            return sum(map(self._size, self._batches))
+        import numpy as np
+
+        thumbnails = []
+        for batch in self._batches:
+            images = np.asarray(self._images_of(batch))[: self._size(batch)]
+            images = images if images.shape[1] == 3 else images.transpose(0, 3, 1, 2)
+            step = max(1, images.shape[2] // 8)
+            thumbnails.append(images[:, :, step // 2 :: step, step // 2 :: step].astype(np.float64))
+        seen = np.concatenate(thumbnails)
+        self.look = {
+            "form": f"{images.dtype}{list(images.shape[1:])}",
+            "count": len(seen),
+            # Of each channel; then how much each image varies in itself, and how much they differ.
+            "levels": [*seen.mean((0, 2, 3)).tolist(), seen.std((2, 3)).mean(), seen.mean((1, 2, 3)).std()],
+        }
+        return len(seen)
+
+
+class Repeated:
+    """An epoch of a loader that has no end: `count` calls of `take`."""
+
+    def __init__(self, take, count: int) -> None:
+        self._take, self._count = take, count
+
+    def __iter__(self) -> Iterator:
+        return (self._take() for _ in range(self._count))
+
+
 def scratch(name: str) -> str:
     """A path that goes when this call ends."""
     return os.path.join(tempfile.gettempdir(), name)

@@ -4,7 +4,17 @@ from pathlib import Path
 
 from nvidia.dali import fn, pipeline_def, types
 
-from tools.bench.contenders.common import BATCH, MEAN, STD, count_of, epoch, files_of, index_of, scratch
+from tools.bench.contenders.common import (
+    BATCH,
+    MEAN,
+    STD,
+    ImageEpoch,
+    Repeated,
+    count_of,
+    files_of,
+    index_of,
+    scratch,
+)
 from tools.bench.timing import THREADS
 
 
@@ -42,4 +52,8 @@ def loader(path, work, batch=BATCH, threads=THREADS, antialias=True):
 
     pipe = pipeline()
     pipe.build()
-    return epoch(range(max(1, count_of(path) // batch)), lambda _: len(pipe.run()[0]))
+    return ImageEpoch(
+        Repeated(lambda: pipe.run()[0], max(1, count_of(path) // batch)),
+        lambda images: images.as_array(),
+        len,
+    )

@@ -9,7 +9,7 @@ from ffcv.transforms import NormalizeImage, RandomHorizontalFlip
 from ffcv.writer import DatasetWriter
 from PIL import Image
 
-from tools.bench.contenders.common import BATCH, MEAN, STD, Records, epoch
+from tools.bench.contenders.common import BATCH, MEAN, STD, ImageEpoch, Records
 from tools.bench.timing import THREADS
 
 
@@ -39,4 +39,4 @@ def loader(path, work):
         pipelines={"image": [*steps, normalize], "label": [decoders.IntDecoder()]},
         order=OrderOption.SEQUENTIAL if work == "eval" else OrderOption.RANDOM,
     )
-    return epoch(batches, lambda batch: len(batch[1]))
+    return ImageEpoch(batches, lambda batch: batch[0])

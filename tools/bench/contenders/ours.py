@@ -1,5 +1,7 @@
 """recordio, through its own interfaces."""
 
+import os
+import platform
 import threading
 from itertools import islice
 
@@ -12,6 +14,7 @@ from tools.bench.contenders.common import (
     BATCH,
     MEAN,
     STD,
+    ImageEpoch,
     Records,
     epoch,
     payloads,
@@ -39,13 +42,23 @@ def options(work, **others):
 
 
 def loader(path, work, batch=BATCH, **others):
-    return epoch(recordio.RecordIter(path, batch, **options(work, **others)))
+    return ImageEpoch(
+        recordio.RecordIter(path, batch, **options(work, **others)), lambda batch: batch.data[0], len
+    )
+
+
+def with_avx2_alone(path, work):
+    """As on a processor without AVX-512. Nothing has imported Numba yet."""
+    if platform.machine() != "x86_64":
+        return {"absent": "this is no x86 processor"}
+    os.environ.update(NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="+avx2,+bmi,+bmi2,+fma,+lzcnt,+movbe")
+    return loader(path, work)
 
 
 def torch_loader(path, work):
     from recordio.torch import Loader
 
-    return epoch(Loader(path, BATCH, **options(work)), lambda batch: len(batch[1]))
+    return ImageEpoch(Loader(path, BATCH, **options(work)), lambda batch: batch[0])
 
 
 def jax_loader(path, work):

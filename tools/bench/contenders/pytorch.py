@@ -4,7 +4,7 @@ import torch
 from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 
-from tools.bench.contenders.common import BATCH, MEAN, STD, Records, epoch
+from tools.bench.contenders.common import BATCH, MEAN, STD, ImageEpoch, Records, epoch
 from tools.bench.timing import THREADS
 
 
@@ -33,7 +33,7 @@ def loader(path, work, batch=BATCH, threads=THREADS):
     batches = torch.utils.data.DataLoader(
         Samples(path, work), batch, work != "eval", num_workers=threads, persistent_workers=True
     )
-    return epoch(batches, lambda batch: len(batch[1]))
+    return ImageEpoch(batches, lambda batch: batch[0])
 
 
 def dataset(path, work, count, threads):

@@ -10,7 +10,9 @@ from tools.bench.contenders.common import (
     MEAN,
     SIDES,
     STD,
+    ImageEpoch,
     Records,
+    epoch,
     index_of,
     payloads,
     reading,
@@ -29,16 +31,18 @@ _CROPPED = {
 }
 
 
-def _epoch(batches):
-    def run():
-        batches.reset()
-        count = 0
-        for batch in batches:
-            batch.data[0].wait_to_read()
-            count += batch.data[0].shape[0] - batch.pad
-        return count
+class _Rewound:
+    def __init__(self, batches):
+        self._batches = batches
 
-    return run
+    def __iter__(self):
+        self._batches.reset()
+        return iter(self._batches)
+
+
+def _rows(batch):
+    batch.data[0].wait_to_read()
+    return batch.data[0].shape[0] - batch.pad
 
 
 def _indexed(library, path, mode="r"):
@@ -58,7 +62,7 @@ def loader(library, path, work, batch=BATCH, threads=THREADS):
         **_NORMALIZE,
         **steps,
     )
-    return _epoch(batches)
+    return ImageEpoch(_Rewound(batches), lambda batch: batch.data[0].asnumpy(), _rows)
 
 
 def detection(library, path):
@@ -74,7 +78,7 @@ def detection(library, path):
         min_crop_scales=0.3,
         **_NORMALIZE,
     )
-    return _epoch(batches)
+    return epoch(_Rewound(batches), _rows)
 
 
 def decode_loop(library, path, count):
@@ -100,15 +104,12 @@ def read(library, path, pattern):
     return reading(pattern, len(records.keys), one=records.read_idx, everything=everything)
 
 
-def _writing(library, items, packed, synced=False):
+def _writing(library, items, packed):
     def run():
         records = _indexed(library, scratch("out.rec"), "w")
         for key, item in enumerate(items):
             records.write_idx(key, packed(key, item) if packed else item)
         records.close()
-        if synced:
-            with open(scratch("out.rec"), "rb") as file:
-                os.fsync(file.fileno())
         return len(items)
 
     return run
@@ -118,12 +119,10 @@ def write(library, size, count):
     return _writing(library, list(payloads(size, count)), None)
 
 
-def write_images(library, path, synced=False):
+def write_images(library, path):
     module, records = import_module(library).recordio, Records(path)
     images = [records.image(position) for position in range(len(records))]
-    return _writing(
-        library, images, lambda key, image: module.pack(module.IRHeader(0, 0, key, 0), image), synced
-    )
+    return _writing(library, images, lambda key, image: module.pack(module.IRHeader(0, 0, key, 0), image))
 
 
 def open_index(library, path):

@@ -2,7 +2,7 @@
 
 import turboloader
 
-from tools.bench.contenders.common import BATCH, SIDES, epoch
+from tools.bench.contenders.common import BATCH, SIDES, ImageEpoch
 from tools.bench.timing import THREADS
 
 
@@ -19,4 +19,4 @@ def loader(path, work, batch=BATCH, threads=THREADS, antialias=True):
         train_aug=work == "train",
         antialias=antialias,
     )
-    return epoch(batches, lambda batch: len(batch[0]))
+    return ImageEpoch(batches, lambda batch: batch[0])

@@ -14,6 +14,7 @@ dali = Module("dali", "contenders.dali")
 pytorch = Module("torch", "contenders.pytorch")
 turbo = Module("torch", "contenders.turbo")
 tfdata = Module("tfdata", "contenders.tfdata")
+spdl = Module("torch", "contenders.spdl")
 ffcv = Module("ffcv", "contenders.ffcv")
 stores = Module("stores", "contenders.stores")
 
@@ -38,8 +39,7 @@ def beton(source: Input) -> Input:
     return Input(f"{source.name}-beton", ffcv.convert(source), "data.beton")
 
 
-CHECKED = images("full", 4096)
-FULL, S256, FACE = bare(CHECKED), bare(images("s256", 4096)), bare(images("face", 16384, 512))
+FULL, S256, FACE = images("full", 4096), images("s256", 4096), images("face", 16384, 512)
 # For the rows where a peer would take too long over FULL.
 SHORT = images("full", 1024)
 LONG = images("distinct", 16384)

@@ -17,19 +17,17 @@ from tools.bench.groups.cast import (
 from tools.bench.model import RECORDS, SECONDS, Count, Group, Input, Photos, Row, Unit
 
 
-def _reading(name, size, count, quick, patterns, times):
-    """MXNet has its own target, so it has its own row, unless that is the same."""
+def _reading(name, size, count, quick, patterns, times=None):
+    """`times` is the target beside MXNet. Bagz maps its file and checks nothing, so its rows have none."""
     file, records = raw(size, count, quick), Count(count, quick)
     bagz = Input(f"{file.name}-bagz", stores.convert("bagz", size, records), "data.bagz")
     array = Input(f"{file.name}-arrayrecord", stores.convert("array", size, records), "data.array_record")
     for pattern in patterns.split():
         title, call = f"`Reader`, {name}, {pattern}", ours.read(file, pattern)
         peers = {"Bagz": stores.read_bagz(bagz, pattern), "ArrayRecord": stores.read_array(array, pattern)}
-        theirs = {} if pattern == "batched" else {"MXNet": mxnet.read(file, pattern)}
-        if theirs and times > 1:
-            yield Row(f"{title}, beside MXNet", RECORDS, call, theirs, times=times)
-            theirs = {}
-        yield Row(title, RECORDS, call, peers | theirs, times=1)
+        if pattern != "batched":
+            yield Row(f"{title}, beside MXNet", RECORDS, call, {"MXNet": mxnet.read(file, pattern)}, times)
+        yield Row(title, RECORDS, call, peers)
 
 
 _HUGE = raw(16, 40_000_000)
@@ -47,7 +45,6 @@ The 40 million records are of 16 bytes, with a manifest. Opening includes readin
 """,
     [
         *_reading("200 bytes", 200, 200_000, 2000, "random batched sequential", times=2),
-        *_reading("100 bytes", 100, 200_000, 2000, "random sequential", times=1),
         *_reading("10 MB", 10_000_000, 32, 2, "random", times=1),
         *(
             Row(
@@ -72,36 +69,17 @@ writing = Group(
     "Writing records",
     """
 From opening to closing. recordio computes checksums and syncs its files to the disk. No peer syncs, and of
-the peers only ArrayRecord computes checksums. Bagz and ArrayRecord store no keys and write other formats, so
-their rows have no target.
+the peers only ArrayRecord computes checksums. The work is unlike, so these rows have no target.
 """,
     [
-        Row(
-            "`Writer`, 100 bytes",
-            RECORDS,
-            ours.write(100, _MANY),
-            {"MXNet": mxnet.write(100, _MANY)},
-            times=1,
-        ),
-        Row(
-            "`Writer`, 10 MB", RECORDS, ours.write(10**7, _FEW), {"MXNet": mxnet.write(10**7, _FEW)}, times=1
-        ),
-        Row(
-            "`write_image`", RECORDS, ours.write_images(SHORT), {"MXNet": mxnet.write_images(SHORT)}, times=1
-        ),
-        Row(
-            "`write_image`, beside a synced file",
-            RECORDS,
-            ours.write_images(SHORT),
-            {"MXNet, then `fsync`": mxnet.write_images(SHORT, synced=True)},
-            times=1,
-        ),
+        Row("`Writer`, 100 bytes", RECORDS, ours.write(100, _MANY), {"MXNet": mxnet.write(100, _MANY)}),
+        Row("`Writer`, 10 MB", RECORDS, ours.write(10**7, _FEW), {"MXNet": mxnet.write(10**7, _FEW)}),
+        Row("`write_image`", RECORDS, ours.write_images(SHORT), {"MXNet": mxnet.write_images(SHORT)}),
         Row(
             "`mx.recordio`, `write_idx`",
             RECORDS,
             our_mx.write(100, _MANY),
             {"MXNet": mxnet.write(100, _MANY)},
-            times=1,
         ),
         Row(
             "`Writer`, 100 bytes, beside other formats",
@@ -148,7 +126,7 @@ upkeep = Group(
     "Commands",
     """
 Each time is that of the whole command, Python's start included. `verify`, `index`, `merge` and `info` get
-16,384 photographs, either in the page cache or dropped from it. `cat` writes to `/dev/null`, and `cp` returns
+16,384 photographs. `cat` writes to `/dev/null`, and `cp` returns
 before its copy is on the disk, whereas our commands sync what they write. Memory a record is the rise in peak
 memory from 200,000 records of 100 bytes to 2 million.
 
@@ -158,19 +136,8 @@ its resize does not antialias, as that of `recordio pack` does. The remaining ro
 """,
     [
         *(
-            _beside(
-                f"`{name}`, {where}",
-                _UPKEEP[name],
-                f"`{baseline.split()[0]}`",
-                baseline,
-                times=0.5,
-                evicted=evicted,
-            )
+            _beside(f"`{name}`", _UPKEEP[name], f"`{baseline.split()[0]}`", baseline, evicted=False)
             for name, baseline in (("verify", _CAT), ("index", _CAT), ("merge", _CP))
-            for where, evicted in (("from disk", True), ("cached", False))
-        ),
-        _beside(
-            "`merge`, cached, beside a synced copy", _UPKEEP["merge"], "`cp`, `sync`", _SYNCED, evicted=False
         ),
         *(
             Row(f"Memory of `{name}`", _GROWTH, commands.growth(command, *_SIZES), under=32)

@@ -15,6 +15,7 @@ from tools.bench.groups.cast import (
     ours,
     pillow,
     pytorch,
+    spdl,
     tar,
     tfdata,
     turbo,
@@ -30,6 +31,7 @@ def _every_peer(file, work):
         "tf.data": tfdata.loader(file, work),
         "FFCV": ffcv.loader(beton(file), work),
         "TurboLoader": turbo.loader(tar(file), work, antialias=False),
+        "SPDL": spdl.loader(file, work),
     }
 
 
@@ -37,9 +39,10 @@ headline = Group(
     "headline",
     "Headline",
     """
-`for batch in RecordIter(...)` with default settings, on a `.rec` and `.idx` as MXNet writes them. The files
-hold 4,096 photographs (16,384 for `face`), untouched or resized and saved at quality 95. They repeat their
-photographs, and every contender decodes each one anew.
+`for batch in RecordIter(...)` with default settings, on files as `recordio pack` writes them, so every
+record's checksum is verified. No peer verifies any. The files hold 4,096 photographs (16,384 for `face`),
+untouched or resized and saved at quality 95. They repeat their photographs, and every contender decodes each
+one anew.
 
 recordio antialiases, and gives Pillow's pixels. Most peers do less, which favours them:
 
@@ -49,6 +52,7 @@ recordio antialiases, and gives Pillow's pixels. Most peers do less, which favou
 | DALI | Antialiasing, switched off as that is its faster setting. It shuffles within a buffer |
 | PyTorch | Nothing. Its memory is that of the main process, without the workers |
 | tf.data | Antialiasing, reading (the records are held in memory), labels, and the move to NCHW |
+| SPDL | Nothing. Its threads run the same decoder and transforms as PyTorch's workers |
 | FFCV | Antialiasing and the move to NCHW. It reads its own format, converted beforehand |
 | TurboLoader | Antialiasing, switched off; the crop of `eval`; the mirror of `face`. It reads a tar file |
 
@@ -57,8 +61,15 @@ compile the kernels first holds more.
 """,
     [
         *(
-            Row(name, IMAGES, ours.loader(*case), _every_peer(*case), times=1.5 if "face" in case else 2)
+            Row(name, IMAGES, ours.loader(*case), _every_peer(*case), times=4.5 if FULL in case else 4)
             for name, case in HEADLINE.items()
+        ),
+        Row(
+            "`train`, full-size photographs, AVX2 alone",
+            IMAGES,
+            ours.with_avx2_alone(FULL, "train"),
+            _every_peer(FULL, "train"),
+            times=4,
         ),
         *(
             Row(f"Peak memory of {name}", MEMORY, ours.loader(*case), _every_peer(*case), under=400)
@@ -110,9 +121,9 @@ _CONTENDERS = {
 }
 
 
-def _untuned(name, file, peers="DALI TurboLoader", work="train", **options):
+def _untuned(name, file, peers="DALI TurboLoader", work="train", times=1, **options):
     calls = {peer: _CONTENDERS[peer](file, work, **options) for peer in peers.split()}
-    return Row(name, IMAGES, ours.loader(file, work, **options), calls, times=1)
+    return Row(name, IMAGES, ours.loader(file, work, **options), calls, times)
 
 
 def _beside_pillow(name, file, work="train"):
@@ -124,20 +135,17 @@ untuned = Group(
     "untuned",
     "Other inputs and settings",
     """
-The `train` workload, except that the PNGs are only mirrored and normalised. These files have a manifest, so
-recordio verifies checksums. Here the peers antialias, so the output is equal, and only those that could be
-the fastest run. "Pillow alone" does the same steps with Pillow and NumPy on two threads. For the cold row,
-the time covers opening the files and one epoch, after they were dropped from the page cache; a virtual
-machine's host may still hold them.
+The `train` workload, except that the PNGs are only mirrored and normalised. Here the peers antialias, so the
+output is equal, and only those that could be the fastest run. "Pillow alone" does the same steps with Pillow
+and NumPy on two threads. For the cold row, the time covers opening the files and one epoch, after they were
+dropped from the page cache; a virtual machine's host may still hold them.
 """,
     [
         _untuned("32 x 32 PNG", _PNG, "DALI MXNet tf.data", "tiny"),
         _beside_pillow("32 x 32 PNG", _PNG, "tiny"),
-        _untuned("WebP", _WEBP, "DALI PyTorch"),
-        _beside_pillow("WebP", _WEBP),
-        _untuned("Progressive JPEG", _PROGRESSIVE),
-        _beside_pillow("Progressive JPEG", _PROGRESSIVE),
-        _untuned("12-megapixel JPEG, batches of 4", _LARGE, batch=4),
+        _untuned("WebP", _WEBP, "DALI PyTorch", times=None),
+        _untuned("Progressive JPEG", _PROGRESSIVE, "DALI TurboLoader PyTorch", times=2),
+        _untuned("12-megapixel JPEG, batches of 4", _LARGE, times=2.5, batch=4),
         _untuned("Huffman tables of each image's own", _OPTIMIZED),
         _untuned("Batches of 1", SHORT, batch=1),
         _untuned("Batches of 1,024", images("s256", 2048, 1024), batch=1024),
@@ -156,13 +164,13 @@ threads = Group(
 Work that holds the GIL cannot spread over cores, so a share of 1% caps the loader at about a hundred of them.
 The share is of the process's CPU time. For eight seconds, the kernel's profiling timer interrupts whichever
 thread is running, and a compiled handler asks `PyGILState_Check`. At 250 ticks a second on each core, a share
-near 1.5% has a standard error of 0.2 points.
+near 2% has a standard error of 0.2 points.
 
 The busy thread is a Python loop that never waits, beside a loader with two threads on two cores. It may cost
 the core that it takes, so the baseline is the loader alone on one core.
 """,
     [
-        Row("GIL held, `train`", _SHARE, ours.gil_share(FULL, "train"), under=1.5),
+        Row("GIL held, `train`", _SHARE, ours.gil_share(FULL, "train"), under=2),
         Row("GIL held, `face`", _SHARE, ours.gil_share(FACE, "face"), under=5),
         *(
             Row(

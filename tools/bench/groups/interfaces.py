@@ -40,12 +40,14 @@ and its row counts the memory that it no longer shares. The offsets of 17 millio
 """,
     [
         *(
-            _script(f"`ImageRecordIter`: {name}", IMAGES, "loader", *case, times=3)
-            for name, case in HEADLINE.items()
+            _script(f"`ImageRecordIter`: {name}", IMAGES, "loader", bare(file), work, times=3)
+            for name, (file, work) in HEADLINE.items()
         ),
         _script("`ImageDetRecordIter`", IMAGES, "detection", _DETECTION, times=2),
         *(
-            _script(f"`read_idx`, `unpack`, `imdecode`: {name}", IMAGES, "decode_loop", file, count, times=2)
+            _script(
+                f"`read_idx`, `unpack`, `imdecode`: {name}", IMAGES, "decode_loop", bare(file), count, times=2
+            )
             for name, file, count in (("faces", FACE, Count(2048, 64)), ("photographs", FULL, Count(512, 64)))
         ),
         _script("Open an `.idx` of a million lines", SECONDS, "open_index", _MILLION, times=10),

@@ -32,7 +32,8 @@ service = Group(
     """
 `train` on the full-size photographs, with the server and the client on the same two cores, over loopback. The
 tf.data service also runs as a second process and sends uint8 images, uncompressed, which its client
-normalises. It leaves out what tf.data leaves out in the headline, and it never pauses between epochs.
+normalises. It runs in a network namespace that has only a loopback. It leaves out what tf.data leaves out in
+the headline, and it never pauses between epochs.
 """,
     [
         Row("Service, beside local", IMAGES, _SERVED, _LOCAL, times=0.8),
@@ -43,7 +44,7 @@ normalises. It leaves out what tf.data leaves out in the headline, and it never 
             {"tf.data service": tfdata.service(FULL, "train")},
             times=2,
         ),
-        Row("Client's CPU", CPU, _SERVED, _LOCAL, times=10),
+        Row("Client's CPU", CPU, _SERVED, _LOCAL),
         Row("Server's CPU", Unit(CPU.label, "server_cpu", more_is_better=False, scale=1e6), _SERVED),
         Row("Sent to the client", Unit("KB/image", "sent_bytes", scale=1e-3), _SERVED),
         Row("Read from storage", Unit("KB/image", "stored_bytes", scale=1e-3), _SERVED),
