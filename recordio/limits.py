@@ -2,12 +2,29 @@
 
 MAX_RECORD_BYTES = 2**29 - 1  # The framing's length field has 29 bits.
 MAX_PIXELS = 2**27
+MAX_BANDS = 2**12
+MAX_IMAGE_BYTES = 2**31  # Decoded, with all its bands.
+MAX_IMAGE_PIECES = 2**20  # Segments, chunks, tags, strips, tiles or code-blocks.
+MAX_JPEG_SCANS = 1000
+MAX_SCANNED_PIXELS = 2**32  # Each scan, however short, is a pass over the whole image.
+MAX_METADATA_BYTES = 2**26  # Inflated, or counted once for each tag that points to them.
 MAX_MSGPACK_DEPTH = 1024  # The msgpack library enforces it.
 MAX_MSGPACK_ITEMS = 2**20
 MAX_LIST_LINE_BYTES = 2**20
 MAX_FILLER_ROWS = 2**20
 
+# What archives and arrays may claim.
+MAX_ARCHIVE_RATIO = 2**11  # Twice what gzip and zip can reach.
+MAX_SMALL_ARCHIVE_BYTES = 2**28  # What any archive may unpack to, however small it is.
+MAX_TAR_HEADER_BYTES = 2**16
+MAX_FILES_IN_SAMPLE = 2**14
+MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.
+MAX_NPY_HEADER_BYTES = 10_000
+MAX_NPZ_ARRAYS = 2**10
+
 # What a server allows. A batch is counted with its images in 8 bits.
+MAX_SERVED_CONNECTIONS = 2**12
+MAX_SERVED_HEADER_BYTES = 2**16
 MAX_SERVED_REQUEST_BYTES = 2**26  # Of which all but the head is an array of weights.
 MAX_SERVED_HEAD_BYTES = 2**20
 MAX_SERVED_ROWS = 2**14

@@ -7,7 +7,7 @@ import pytest
 from recordio import limits, serial
 from tests.support import ROOT
 
-UNITS = {"": 1, "MiB": 2**20, "GiB": 2**30}
+UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
 def test_the_page_gives_every_limit_and_its_value():

@@ -8,9 +8,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from recordio.limits import MAX_RECORD_BYTES
-
-MAX_NPY_HEADER_BYTES = 10_000
+from recordio.limits import MAX_NPY_HEADER_BYTES, MAX_RECORD_BYTES
 
 TILE_BYTES = 1 << 25
 _COLUMNS_IN_CACHE = 64

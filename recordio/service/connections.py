@@ -15,12 +15,10 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from recordio.limits import MAX_SERVED_CONNECTIONS, MAX_SERVED_HEADER_BYTES
 from recordio.loading import wire
 from recordio.service.app import CLIENT_TIMEOUT_SECONDS
 from recordio.storage.system import descriptor_limit
-
-MAX_SERVED_CONNECTIONS = 4096
-MAX_SERVED_HEADER_BYTES = 2**16
 
 # A client's time starts again whenever this much has moved, so a slow link is kept and a trickle is not.
 _PROGRESS_BYTES = 1 << 20
