@@ -13,13 +13,12 @@ from recordio.fields.base import Bytes, Field, Fields
 from recordio.fields.images import EncodedImage, EncodedImages, ImageField, looks_like_pixels
 from recordio.fields.masks import MaskField
 from recordio.fields.motion import Annotation
-from recordio.fields.rows import Rows, Untyped, image_names
+from recordio.fields.rows import IMAGE_NAMES, Rows, Untyped, image_names
 from recordio.fields.schema import TYPES
 from recordio.images import codec, headers
 
 CHANNELS = {"RGB": 3, "BGR": 3, "gray": 1, "RGBA": 4}
 
-_IMAGE_NAMES = ("image", "img", "pixel_values")
 _IMAGE_DTYPES = ("uint8", "uint16", "int16", "float16", "float32", "float64")
 # The last word of a name that an annotation usually has.
 _USUAL_NAMES = {
@@ -232,9 +231,9 @@ def _image_among(fields: Fields) -> str | None:
     possible = [
         name
         for name, shape in shapes.items()
-        if name in _IMAGE_NAMES or (fields[name].dtype in _IMAGE_DTYPES and not _usual_kind(name, shape))  # type: ignore[attr-defined,arg-type]
+        if name in IMAGE_NAMES or (fields[name].dtype in _IMAGE_DTYPES and not _usual_kind(name, shape))  # type: ignore[attr-defined,arg-type]
     ]
-    named = [name for name in possible if name in _IMAGE_NAMES]
+    named = [name for name in possible if name in IMAGE_NAMES]
     in_bytes = [name for name in possible if fields[name].dtype == "uint8"]  # type: ignore[attr-defined]
     if (name := next(iter(named or in_bytes or possible), None)) is None:
         return None

@@ -119,11 +119,18 @@ class ImageField(Field):
     forced: bool = False
     # For pixels that are stored as a plain array: its shape.
     shape: tuple[int | None, ...] | None = None
+    # Whether its bands are measurements, so that three are not RGB and a fourth is not alpha.
+    multiband: bool = False
 
     @property
     def deep(self) -> bool:
         """Whether it is more than the gray, RGB or RGBA bytes that colour steps and Pillow's images take."""
-        return self.dtype != "uint8" or self.channels not in MODES
+        return self.dtype != "uint8" or self.channels not in MODES or self.multiband
+
+    @property
+    def bands(self) -> int | None:
+        """Its channels, if it is deep."""
+        return self.channels if self.deep else None
 
     @property
     def nested(self) -> bool:
@@ -187,7 +194,7 @@ class ImageField(Field):
             return Pictures.stored(*EncodedImages.joining([]), self.channels, self.dtype)
         if all(isinstance(image, EncodedImage | bytes) for image in images):
             return self.decoder(EncodedImages.joining([getattr(image, "data", image) for image in images]))
-        return Pictures.decoded([self._array(image) for image in images])
+        return Pictures.decoded([self._array(image) for image in images], alpha=not self.deep)
 
     def _array(self, image: Any) -> np.ndarray | Image.Image:
         if isinstance(image, Image.Image) and not self.deep:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from recordio.damage import each_row
-from recordio.fields.arrays import Array, Marked, as_array, pack_array, spell, unpack_array
+from recordio.fields.arrays import Array, Marked, as_array, exactly, pack_array, spell, unpack_array
 from recordio.fields.base import Bytes, Field, Padding, Sizes
 from recordio.fields.images import EncodedImage, ImageField
 from recordio.fields.motion import Annotation
@@ -48,7 +49,7 @@ class Masks(_Pixels):
             )
 
 
-class _PixelsField(Array):
+class PixelsField(Array):
     on_image = True
     # Where the height is among its axes. The width follows it.
     height_axis: ClassVar[int]
@@ -78,7 +79,7 @@ class _PixelsField(Array):
         return each_row(load, range(len(values)))
 
 
-class MaskField(_PixelsField):
+class MaskField(PixelsField):
     type = "mask"
     stored_as: ClassVar[Any] = Mask
     height_axis = 0
@@ -100,7 +101,7 @@ class MaskField(_PixelsField):
         return np.flatnonzero(np.ptp(shapes, axis=0)).tolist()
 
 
-class MasksField(_PixelsField):
+class MasksField(PixelsField):
     type = "masks"
     stored_as: ClassVar[Any] = Masks
     height_axis = 1
@@ -156,7 +157,15 @@ class _MovingMasks(Annotation):
         ]
 
 
+def check_fill(fill: float, dtype: DTypeLike) -> None:
+    """A mask of booleans takes any number but 0 as True."""
+    if np.dtype(dtype) != bool:
+        exactly(fill, dtype, "mask_fill")
+
+
 def _render(planes: list[np.ndarray], geometry: Geometry) -> list[np.ndarray]:
+    for dtype in {plane.dtype for plane in planes} if any(geometry.fill) else ():
+        check_fill(geometry.fill[0], dtype)
     if planes and all(plane.dtype == bool for plane in planes):  # As bytes, which the kernels take.
         as_bytes = replace(geometry, fill=(int(any(geometry.fill)),))
         return [plane.view(bool) for plane in _render([plane.view(np.uint8) for plane in planes], as_bytes)]

@@ -13,6 +13,8 @@ from recordio.fields.arrays import Array, Marked
 from recordio.fields.base import Field, Fields
 from recordio.fields.images import EncodedImage, ImageField, ImageList, Images
 
+IMAGE_NAMES = ("image", "img", "pixel_values")
+
 
 @dataclass
 class Rows:
@@ -124,8 +126,14 @@ def as_samples(form: str, columns: dict[str, list[Any]]) -> list[Any]:
 
 
 def image_names(fields: Fields) -> list[str]:
-    """The image fields. Annotations lie on the first."""
-    return [name for name, own in fields.items() if isinstance(own, ImageField)]
+    """The image fields, the main one first: annotations lie on it. It has a usual name, or comes first."""
+    names = [name for name, own in fields.items() if isinstance(own, ImageField)]
+    return sorted(names, key=lambda name: name not in IMAGE_NAMES) if len(names) > 1 else names
+
+
+def image_fields(fields: Fields) -> dict[str, ImageField]:
+    """In the order of `image_names`."""
+    return {name: own for name in image_names(fields) if isinstance(own := fields[name], ImageField)}
 
 
 def annotation_names(fields: Fields) -> list[str]:

@@ -59,9 +59,11 @@ class Transform:
             if self.moves and isinstance(field, Undeclared):
                 raise field.refusal(self)
             if self.needs_bytes and isinstance(field, ImageField) and field.deep:
+                as_bytes = ", pass depth=8" * (field.dtype != "uint8")
                 raise ValueError(
                     f"{type(self).__name__} works on 8-bit gray or colour, and {name!r} is a {field}. Leave "
-                    f"the step out, pass depth=8, or for a target, fields={{{name!r}: recordio.Mask}}"
+                    f"the step out{as_bytes}, or if the field is a target, "
+                    f"pass fields={{{name!r}: recordio.Mask}}"
                 )
 
     def output_size(self, size: Size | None) -> Size | None:
@@ -85,13 +87,17 @@ class Transform:
         """Transform one image outside a loader: a Pillow image or HWC pixels, or a converted CHW array."""
         draws = fresh_draws(1) if rng is None else Draws(rng.integers(2**64, size=1, dtype=np.uint64))
         if self.on_values:
-            array = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) if is_picture(image) else image
+            array = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) if _has_bands_last(image) else image
             images = Images([np.array(array, order="C")], channels_first=True)
             rows = Rows({"image": ImageField()}, {"image": images}, 1)
             self.apply_values(rows, draws)
             return rows.columns["image"].items[0]
-        deep = isinstance(image, np.ndarray) and looks_like_pixels(image.shape)
-        canvas = Canvas([image], bands=np.atleast_3d(image).shape[2] if deep else None)
+        field = ImageField()
+        if _has_bands_last(image) and not is_picture(image):
+            field = ImageField(channels=np.atleast_3d(image).shape[2], dtype=image.dtype.name)
+            for step in leaves([self]):
+                step.check({"image": field})
+        canvas = Canvas([image], bands=field.bands)
         self.apply(canvas, draws)
         result = canvas.items()[0]
         return as_pillow(result) if isinstance(image, Image.Image) and is_picture(result) else result
@@ -150,9 +156,10 @@ class Lambda(Transform):
         return result
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        canvas.map(
-            lambda item, dice: self.call(as_pillow(item) if is_picture(item) else item, dice), draws.dice()
-        )
+        def call(item: Any, dice: Dice) -> Any:
+            return self.call(as_pillow(item) if is_picture(item) and not canvas.bands else item, dice)
+
+        canvas.map(call, draws.dice())
 
     def apply_rows(self, rows: Rows, draws: Draws) -> list[Any]:
         return list(map(self.call, rows.samples(), draws.dice()))
@@ -216,6 +223,15 @@ def leaves(steps: Iterable[Transform]) -> list[Transform]:
         for step in steps
         for leaf in (leaves(step.transforms) if hasattr(step, "transforms") else [step])
     ]
+
+
+def _has_bands_last(image: Any) -> bool:
+    """Whether it is an image as it is stored. A small float array may be either, and counts as converted."""
+    if is_picture(image):
+        return True
+    if not isinstance(image, np.ndarray) or not looks_like_pixels(image.shape):
+        return False
+    return not (image.dtype.kind == "f" and image.ndim == 3 and len(image) <= 4)
 
 
 def fresh_draws(count: int) -> Draws:

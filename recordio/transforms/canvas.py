@@ -12,11 +12,12 @@ from PIL import Image
 
 from recordio.damage import DamagedRows
 from recordio.fields.arrays import spell
+from recordio.fields.images import looks_like_pixels
 from recordio.fields.motion import Annotation, scaling
 from recordio.images import geometry as g
 from recordio.images.pictures import Pictures
 from recordio.limits import MAX_PIXELS
-from recordio.transforms.operations import colour_of
+from recordio.transforms import fills
 
 Numbers = np.ndarray | int
 
@@ -50,9 +51,11 @@ class Canvas:
 
     @property
     def channels(self) -> int:
-        self._plan()
-        assert isinstance(self._images, Pictures)
-        return self._images.channels
+        return self._pictures().channels
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._pictures().dtype
 
     @property
     def widths(self) -> np.ndarray:
@@ -68,7 +71,7 @@ class Canvas:
         top: Numbers,
         width: Numbers,
         height: Numbers,
-        fill: tuple[int, ...] = (0,),
+        fill: fills.Fill = (0,),
         mask_fill: int = 0,
     ) -> None:
         """Outside the image, the crop shows `fill`."""
@@ -92,7 +95,7 @@ class Canvas:
             table[g.CROP_WIDTH] = table[g.RESIZED_WIDTH] = width
             table[g.CROP_HEIGHT] = table[g.RESIZED_HEIGHT] = height
         if strays:
-            plan.fill, self._mask_fill = colour_of(fill, self.channels), mask_fill
+            plan.fill, self._mask_fill = fills.for_bands(fill, self.channels, self.dtype), mask_fill
         if self.annotations:
             self.project(scaling(len(self), (1, 1), (-left, -top)), clip=True)
 
@@ -186,10 +189,9 @@ class Canvas:
 
     def write(self, out: np.ndarray, mean: np.ndarray | None = None, std: np.ndarray | None = None) -> None:
         """Render into `out`, an NCHW view, which ends the work on this canvas."""
-        plan = self._plan()
-        assert isinstance(self._images, Pictures)
-        self._images.render_into(out, plan, mean, std)
-        self._settle(self._images, [])
+        pictures = self._pictures()
+        pictures.render_into(out, self._plan(), mean, std)
+        self._settle(pictures, [])
 
     def _each_item(self) -> Iterator[Any]:
         """As `items`, rendered a few at a time, so that a step that shrinks images never holds them all."""
@@ -214,12 +216,16 @@ class Canvas:
 
     def _plan(self) -> g.Geometry:
         if self._geometry is None:
-            if isinstance(self._images, list):
-                self._images = Pictures.decoded(list(map(self.picture, self._images)))
-            if self._images.errors:
-                raise DamagedRows(self._images.errors)
-            self._geometry = g.Geometry.whole(self._images.widths, self._images.heights)
+            pictures = self._pictures()
+            if pictures.errors:
+                raise DamagedRows(pictures.errors)
+            self._geometry = g.Geometry.whole(pictures.widths, pictures.heights)
         return self._geometry
+
+    def _pictures(self) -> Pictures:
+        if isinstance(self._images, list):
+            self._images = Pictures.decoded(list(map(self.picture, self._images)), alpha=not self.bands)
+        return self._images
 
     def _settle(self, pictures: Pictures, rendered: list[np.ndarray]) -> None:
         if pictures.errors:
@@ -260,8 +266,12 @@ def is_picture(item: Any, bands: int | None = None) -> bool:
     """Whether transforms can work on it: as 8-bit pixels, or as HWC numbers of any type if it has `bands`."""
     if not isinstance(item, np.ndarray):
         return isinstance(item, Image.Image)
-    channels = {2: 1, 3: item.shape[-1] if item.ndim else 0}.get(item.ndim)
-    return channels is not None and (channels == bands or (item.dtype == np.uint8 and channels in (1, 3, 4)))
+    if item.ndim not in (2, 3):
+        return False
+    channels = item.shape[2] if item.ndim == 3 else 1
+    if bands and (channels == bands or looks_like_pixels(item.shape)):  # A function may pick some bands.
+        return True
+    return item.dtype == np.uint8 and channels in (1, 3, 4)
 
 
 def as_picture(item: Any, bands: int | None = None) -> np.ndarray | Image.Image:

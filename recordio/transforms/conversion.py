@@ -35,10 +35,7 @@ class Conversion(Transform):
         white = 1 if np.dtype(dtype).kind in "bf" else np.iinfo(dtype).max
         mean, std = (np.array(values, np.float32, ndmin=1) for values in self.levels(white))
         if not {len(mean), len(std)} <= {1, channels}:
-            advice = '; channels="RGB" repeats a single band' * (channels == 1)
-            raise ValueError(
-                f"{self} does not fit images of {channels} channel{'s' * (channels > 1)}{advice}"
-            )
+            raise ValueError(f"{self} does not fit images of {channels} channel{'s' * (channels > 1)}")
         return mean.repeat(channels // len(mean)), std.repeat(channels // len(std))
 
     def convert(self, values: np.ndarray, axis: int, pool: BufferPool | None) -> np.ndarray:

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from recordio.fields.base import Fields
 from recordio.fields.motion import scaling
 from recordio.randomness import Draws
-from recordio.transforms import arguments
+from recordio.transforms import arguments, fills
 from recordio.transforms.base import Region, Size, Transform
 from recordio.transforms.canvas import Canvas, Numbers
 
@@ -110,9 +111,14 @@ class Pad(Transform):
 
     def __post_init__(self) -> None:
         sides = arguments.whole_numbers(self.padding, "padding", (1, 2, 4))
-        self.padding, self.fill = sides * (4 // len(sides)), arguments.fill_of(self.fill)
+        self.padding, self.fill = sides * (4 // len(sides)), fills.values_of(self.fill)
         if self.padding_mode not in _PADDING_MODES:
             raise ValueError(f"padding_mode is one of {', '.join(_PADDING_MODES)}, not {self.padding_mode!r}")
+
+    def check(self, fields: Fields) -> None:
+        super().check(fields)
+        if self.padding_mode == "constant":
+            fills.check(fields, self.fill, self.mask_fill)
 
     def output_size(self, size: Size | None) -> Size | None:
         left, top, right, bottom = self.padding
@@ -151,6 +157,11 @@ class RandomCrop(_ToSize):
         padding = 0 if self.padding is None else self.padding
         self._pad = Pad(padding, self.fill, self.padding_mode, self.mask_fill)
         self.only_moves = self.padding is None and not self.pad_if_needed
+
+    def check(self, fields: Fields) -> None:
+        super().check(fields)
+        if not self.only_moves:
+            self._pad.check(fields)
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         height, width = self.size

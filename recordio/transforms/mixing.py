@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from recordio.fields.base import Fields
+from recordio.fields.base import Fields, Listed
 from recordio.fields.rows import Rows, annotation_names, image_names
 from recordio.randomness import Dice, Draws
 from recordio.transforms import arguments
@@ -50,7 +50,7 @@ class Mixer(Transform):
                 f"{me} needs images and a field {self.labels_name!r}; these samples have {list(fields)}"
             )
         for name in [*images, self.labels_name]:
-            if getattr(fields[name], "nested", fields[name].optional):
+            if fields[name].optional or isinstance(fields[name], Listed):
                 raise ValueError(
                     f"{me} needs one image and one label in every sample, and {name!r} is {fields[name]}"
                 )

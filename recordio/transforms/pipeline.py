@@ -8,7 +8,7 @@ import numpy as np
 
 from recordio.fields.base import Fields
 from recordio.fields.images import ImageField, Images
-from recordio.fields.rows import Rows, image_names
+from recordio.fields.rows import Rows, image_fields, image_names
 from recordio.images.pictures import Pictures
 from recordio.randomness import Draws
 from recordio.transforms.base import Compose, Lambda, Size, Transform, flatten, leaves
@@ -39,7 +39,7 @@ class Pipeline:
             if not isinstance(step, Lambda | BroadcastTo)
         ]
         first = self.value_steps[0] if self.value_steps else None
-        fusable = isinstance(first, Conversion) and getattr(first, "dtype", "float32") == "float32"
+        fusable = isinstance(first, Conversion) and not _narrows(first)
         self._conversion: Any = first if fusable else None
         self.output = output = output or Output(self.converts)
         self.recipe = Compose(
@@ -66,10 +66,21 @@ class Pipeline:
             step.check(fields)
             if step.on_samples:
                 return
-        for name in image_names(fields) if self._conversion and not self.has_functions else ():
-            field: Any = fields[name]
-            if field.channels:
-                self._conversion.per_channel(self.recipe.output_channels(field.channels), field.dtype)
+        if self._conversion and not self.has_functions:
+            self._check_conversion(image_fields(fields))
+
+    def _check_conversion(self, images: dict[str, ImageField]) -> None:
+        for number, (name, field) in enumerate(images.items()):
+            if not field.channels:  # They vary.
+                continue
+            channels = self.recipe.output_channels(field.channels)
+            try:
+                self._conversion.per_channel(channels, field.dtype)
+            except ValueError as error:
+                advice = f"; if {name!r} is a target, pass fields={{{name!r}: recordio.Mask}}"
+                if not number:
+                    advice = '; channels="RGB" repeats a single band' * (channels == 1 and not field.shape)
+                raise ValueError(f"{error}{advice}") from None
 
     def render(self, rows: Rows, draws: Draws, pieces: int = 1) -> Rows:
         """The steps on images and on whole samples. `Pictures` become a batch, or else a list."""
@@ -96,10 +107,10 @@ class Pipeline:
 
     def arrange(self, rows: Rows, stack: bool) -> None:
         """Bring the images to their layout and through the first conversion: as one array, or each alone."""
-        for name in image_names(rows.fields):
-            column, field = rows.columns[name], rows.fields[name]
+        for name, field in image_fields(rows.fields).items():
+            column = rows.columns[name]
             if isinstance(column.items, list):
-                column = self._arranged(column, field, stack)  # type: ignore[arg-type]
+                column = self._arranged(column, field, stack)
             elif self._conversion and not column.converted:  # A server has left that to us.
                 items = self._conversion.convert(
                     column.items, 1 if column.channels_first else -1, self.output.pool
@@ -119,7 +130,8 @@ class Pipeline:
             step.apply_values(rows, draws.branch(_VALUE_STEPS).branch(number))
 
     def _place(self, step: Transform) -> None:
-        if isinstance(step, PILToTensor) or (getattr(step, "dtype", "") == "uint8" and not self.value_steps):
+        keeps_bytes = isinstance(step, ToDtype) and step.dtype == "uint8" and not self.value_steps
+        if keeps_bytes or isinstance(step, PILToTensor):
             return
         on_images = [earlier for earlier in self.value_steps if not _beside_images(earlier)]
         functions = not step.on_samples and all(isinstance(leaf, Lambda) for leaf in leaves([step]))
@@ -128,13 +140,13 @@ class Pipeline:
                 # ToTensor and Normalize are one conversion, which scales once.
                 earlier = on_images[0]
                 if not isinstance(earlier, Normalize):
-                    narrowed = isinstance(earlier, ToDtype) and earlier.dtype != "float32"
                     self.value_steps.remove(earlier)
-                    self.value_steps += [step, *[earlier] * narrowed]
+                    self.value_steps += [step, *[earlier] * _narrows(earlier)]
                     return
             self.value_steps.append(step)
         elif on_images and not (len(on_images) == 1 and _commutes(on_images[0], step)):
-            raise ValueError(f"{step} works on 8-bit images: put it before {on_images[-1]}")
+            given = "samples as they are stored" if step.on_samples else "8-bit images"
+            raise ValueError(f"{step} works on {given}: put it before {on_images[0]}")
         else:
             self.image_steps.append(step)
 
@@ -155,7 +167,7 @@ class Pipeline:
                 rows.columns[name] = Images(items, counts)
 
     def _arranged(self, column: Images, field: ImageField, stack: bool) -> Images:
-        items, bands, first = column.items, field.channels if field.deep else None, self.output.channels_first
+        items, bands, first = column.items, field.bands, self.output.channels_first
         if not items and stack:
             shape = (0, field.channels, 0, 0) if first else (0, 0, 0, field.channels)
             return Images(
@@ -212,6 +224,11 @@ def _has_channels_first(item: Any) -> bool | None:
     if (shape[0] <= 4) != (shape[2] <= 4):
         return shape[0] <= 4
     return None if isinstance(item, np.ndarray) else True
+
+
+def _narrows(conversion: Transform) -> bool:
+    """Whether it gives another type than the float32 that rendering does."""
+    return isinstance(conversion, ToDtype) and conversion.dtype != "float32"
 
 
 def _beside_images(step: Transform) -> bool:

@@ -1,7 +1,7 @@
 """Runs steps on a run of samples' images, keeping the images and annotations of each sample in step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ import numpy as np
 from recordio import workers
 from recordio.buffers import BufferPool
 from recordio.damage import DamagedRows
-from recordio.fields.coordinates import MovingBoxes
+from recordio.fields.coordinates import BoxesField, MovingBoxes
 from recordio.fields.images import Images
-from recordio.fields.rows import Rows, image_names
+from recordio.fields.rows import Rows, annotation_names, image_fields, image_names
 from recordio.images.pictures import Pictures
 from recordio.randomness import Draws
 from recordio.transforms.base import Region, Size, Transform, leaves
@@ -113,41 +113,49 @@ def render(
 
 
 def _layer(rows: Rows, name: str, piece: slice, draws: Draws, annotated: bool) -> _Layer:
-    column, own = rows.columns[name], rows.fields[name]
+    column, bands = rows.columns[name], image_fields(rows.fields)[name].bands
     span = column.span(piece)
     owners: Any = range(piece.start, piece.stop) if column.counts is None else column.owners[span]
     images = column.items
     if span.stop - span.start != len(images):
         images = images[span] if isinstance(images, list) else images.take(np.arange(span.start, span.stop))
     annotations = {}
-    for other, kind in rows.fields.items() if annotated and len(owners) else ():
-        if kind.follows:
-            annotations[other] = kind.follow([rows.columns[other][row] for row in owners])
-    canvas = Canvas(images if len(images) else [], annotations, own.channels if own.deep else None)  # type: ignore[attr-defined]
+    for other in annotation_names(rows.fields) if annotated and len(owners) else ():
+        kind, values = rows.fields[other], rows.columns[other]
+        if column.counts is None:
+            annotations[other] = kind.follow(values[piece])
+        else:
+            # A sample's first image has its annotations. The others, which may differ in size, have blanks.
+            parts = list(kind.load([None] * len(owners), Images(images).sizes()))
+            for row, at in zip(*np.unique(owners, return_index=True), strict=True):
+                parts[at] = values[row]
+            annotations[other] = kind.follow(parts)
+    canvas = Canvas(images if len(images) else [], annotations, bands)
     return _Layer(canvas, draws[piece if column.counts is None else owners], span, owners)
 
 
 def _collect_annotations(rows: Rows, layers: list[_Layer], steps: Steps) -> None:
-    """Of a sample's several images the first has the annotations. With no image, they stay as they are."""
-    kept: dict[str, list[np.ndarray]] = {}
-    for name in {name for layer in layers for name in layer.canvas.annotations}:
-        column = rows.columns[name] = list(rows.columns[name])
+    """Put the moved annotations in `rows`, and drop objects. A sample with no image keeps what it has."""
+
+    def collect(name: str, column: list[Any], values_of: Callable[[Any], list[Any]]) -> list[Any]:
         for layer in layers:
-            if annotation := layer.canvas.annotations.get(name):
-                for row, value in reversed(list(zip(layer.owners, annotation.column(), strict=True))):
+            if name in layer.canvas.annotations:
+                values = values_of(layer.canvas.annotations[name])
+                # Backwards, so that the first of a sample's several images has the last word.
+                for row, value in zip(layer.owners[::-1], values[::-1], strict=True):
                     column[row] = value
-                if isinstance(annotation, MovingBoxes):
-                    own = kept[name] = kept.get(name) or [np.ones(boxes.size // 4, bool) for boxes in column]
-                    for row, flags in reversed(list(zip(layer.owners, annotation.kept(), strict=True))):
-                        own[row] = flags
-    sanitizers = kept and [
-        s for s in leaves(step for _, step in steps) if isinstance(s, SanitizeBoundingBoxes)
-    ]
-    for name, flags in kept.items():
-        if sanitizers or rows.fields[name].drops_lost:  # type: ignore[attr-defined]
-            drop_objects(
-                rows, name, flags, {label for step in sanitizers or () for label in step.labels(rows.fields)}
-            )
+        return column
+
+    if not (names := annotation_names(rows.fields)):
+        return
+    for name in names:
+        rows.columns[name] = collect(name, list(rows.columns[name]), lambda moved: moved.column())
+    sanitizers = [s for s in leaves(step for _, step in steps) if isinstance(s, SanitizeBoundingBoxes)]
+    labels = {label for step in sanitizers for label in step.labels(rows.fields)}
+    for name in names:
+        if isinstance(boxes := rows.fields[name], BoxesField) and (sanitizers or boxes.drops_lost):
+            every = [np.ones(own.size // 4, bool) for own in rows.columns[name]]
+            drop_objects(rows, name, collect(name, every, MovingBoxes.kept), labels)
 
 
 def _match_sizes(step: Transform, layers: list[_Layer], names: list[str]) -> None:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from recordio.fields.base import Fields
+from recordio.fields.masks import check_fill
 from recordio.images.bands import rounded
 from recordio.randomness import Draws
-from recordio.transforms import arguments, operations
+from recordio.transforms import arguments, fills, operations
 from recordio.transforms.base import Region, Size, Transform
-from recordio.transforms.canvas import Canvas, as_pillow, is_picture
+from recordio.transforms.canvas import Canvas, as_pillow
 from recordio.transforms.operating import operate
 
 
@@ -36,11 +38,15 @@ class RandomRotation(Transform):
             (-given, given) if isinstance(given, numbers.Real) else given, "degrees", -math.inf
         )
         self.interpolation = arguments.filter_name(self.interpolation, operations.WARPING_FILTERS)
-        self.fill = arguments.fill_of(self.fill)
+        self.fill = fills.values_of(self.fill)
         if self.center is not None:
             if np.shape(self.center) != (2,):
                 raise ValueError(f"center is (x, y), not {self.center!r}")
             self.center = tuple(map(float, self.center))
+
+    def check(self, fields: Fields) -> None:
+        super().check(fields)
+        fills.check(fields, self.fill, self.mask_fill)
 
     def output_size(self, size: Size | None) -> Size | None:
         return None if self.expand else size
@@ -50,8 +56,8 @@ class RandomRotation(Transform):
         angles = (low + draws.uniform(1)[0] * (high - low)).tolist()
         before = np.stack([canvas.widths, canvas.heights], axis=1)
         centres = before / 2 if self.center is None else np.broadcast_to(self.center, before.shape)
-        if canvas.bands and not is_picture(canvas.items()[0]):
-            fill = operations.colour_of(self.fill, canvas.bands)
+        fill = fills.for_bands(self.fill, canvas.channels, canvas.dtype)
+        if canvas.bands:
             canvas.map(
                 lambda item, angle: self._turn_values(
                     np.asarray(canvas.picture(item)), angle, self.interpolation, fill
@@ -60,28 +66,27 @@ class RandomRotation(Transform):
             )
         elif self.expand:
             canvas.map(
-                lambda item, angle: self._turn(as_pillow(item), angle, self.interpolation, self.fill), angles
+                lambda item, angle: self._turn(as_pillow(item), angle, self.interpolation, fill), angles
             )
         else:
             turns = zip(angles, centres.tolist(), strict=True)
             operate(canvas, [[operations.rotation(*turn, self.interpolation)] for turn in turns], self.fill)
         if canvas.annotations:
-            canvas.remap(
-                lambda pixels, row: self._turn_values(pixels, angles[row], "nearest", (self.mask_fill,))
-            )
+            canvas.remap(lambda pixels, row: self._turn_mask(pixels, angles[row]))
             after = np.stack([canvas.widths, canvas.heights], axis=1)
             canvas.project(_turning(np.radians(angles), centres, (after - before) / 2), clip=True)
 
-    def _turn(self, image: Image.Image, angle: float, filter: str, fill: tuple[int, ...]) -> Image.Image:
-        colour = operations.colour_of(fill, len(image.getbands()))
+    def _turn(self, image: Image.Image, angle: float, filter: str, fill: fills.Fill) -> Image.Image:
         resample = Image.Resampling[filter.upper()]
         return image.rotate(
-            angle, resample, self.expand, self.center, fillcolor=colour if colour[1:] else colour[0]
+            angle, resample, self.expand, self.center, fillcolor=fill if fill[1:] else fill[0]
         )
 
-    def _turn_values(
-        self, pixels: np.ndarray, angle: float, filter: str, fill: tuple[int, ...]
-    ) -> np.ndarray:
+    def _turn_mask(self, mask: np.ndarray, angle: float) -> np.ndarray:
+        check_fill(self.mask_fill, mask.dtype)
+        return self._turn_values(mask, angle, "nearest", (self.mask_fill,))
+
+    def _turn_values(self, pixels: np.ndarray, angle: float, filter: str, fill: fills.Fill) -> np.ndarray:
         """For HWC numbers of any type."""
         return warp_values(
             pixels, lambda image, value: self._turn(image, angle, filter, (value,)), filter, fill
@@ -89,7 +94,7 @@ class RandomRotation(Transform):
 
 
 def warp_values(
-    pixels: np.ndarray, warp: Callable[[Image.Image, int], Image.Image], filter: str, fill: tuple[int, ...]
+    pixels: np.ndarray, warp: Callable[[Image.Image, int], Image.Image], filter: str, fill: fills.Fill
 ) -> np.ndarray:
     """HWC numbers of any type through `warp(image, fill)`, which moves a Pillow image of one band."""
     height, width, bands = pixels.shape
