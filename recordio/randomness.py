@@ -70,6 +70,46 @@ class Draws:
         """For work done one sample at a time."""
         return [Dice(seed) for seed in self.bits(1)[0].tolist()]
 
+    def row_dice(self) -> "RowDice":
+        """The numbers that `dice` would give, for all the rows at once."""
+        return RowDice(self.bits(1)[0])
+
+
+class RowDice:
+    """A `Dice` for each row. Each method throws them all `count` times, and gives [count, rows].
+
+    `where` says which of those throws take place. The others use up nothing, and their values mean nothing.
+    """
+
+    def __init__(self, seeds: np.ndarray) -> None:
+        self._states = seeds
+
+    def __len__(self) -> int:
+        return len(self._states)
+
+    def bits(self, count: int, where: np.ndarray | None = None) -> np.ndarray:
+        throws = np.arange(1, count + 1)[:, None] if where is None else where.cumsum(axis=0)
+        states = throws.astype(np.uint64) * _GAMMA + self._states
+        if count:
+            self._states = states[-1]
+        return scramble(states)
+
+    def uniform(self, count: int) -> np.ndarray:
+        return (self.bits(count) >> 11) * _UNIT
+
+    def below(self, limits: Sequence[int], where: np.ndarray | None = None) -> np.ndarray:
+        """One throw for each limit. Limits are under 2**32."""
+        bits, factors = self.bits(len(limits), where), np.array(limits, np.uint64)[:, None]
+        # The top half of a 128-bit product.
+        return ((bits >> 32) * factors + ((bits & 0xFFFFFFFF) * factors >> 32) >> 32).astype(np.int64)
+
+    def orders(self, count: int) -> np.ndarray:
+        """The numbers below `count`, as `Dice.shuffle` would leave them."""
+        orders, rows = np.arange(count).repeat(len(self)).reshape(count, len(self)), np.arange(len(self))
+        for last, other in zip(range(count - 1, 0, -1), self.below(range(count, 1, -1)), strict=True):
+            orders[other, rows], orders[last] = orders[last].copy(), orders[other, rows]
+        return orders
+
 
 class Dice:
     """One sample's random numbers."""

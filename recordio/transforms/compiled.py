@@ -1,7 +1,6 @@
 """The operations on planar uint8 images, with Pillow's arithmetic."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from numba import types
@@ -10,10 +9,12 @@ from numpy import float32, float64, int32, uint8, uint32, uint64
 from recordio.images import codec, reference
 from recordio.jit import entry, kernel
 from recordio.transforms import operations
-from recordio.transforms.operations import OPERATION_LENGTH, Kind, Operation
+from recordio.transforms.operations import Kind, Operation, Plans
 
 # Unsigned indices spare Numba's test for negative ones, which would keep the loops from being vectorised.
 _ONE, _TWO = uint64(1), uint64(2)
+_TONES = [*list(Kind)[Kind.BRIGHTNESS : Kind.SOLARIZE_ADD], Kind.AUTOCONTRAST, Kind.EQUALIZE]
+KINDS = {Kind.NOTHING, Kind.WARP, *_TONES}
 _BORDER = 2  # How far outside the image a filter reaches.
 
 
@@ -264,7 +265,7 @@ def _run_plans(
             kind, amount = int(operation[0]), operation[1]
             factor = float32(amount)
             if kind == Kind.WARP:
-                _warp(image, 1 << int(amount), operation[2:], fill, words, taps, parts)
+                _warp(image, 1 << int(amount), operation[2:8], fill, words, taps, parts)
             elif kind == Kind.BRIGHTNESS or kind == Kind.CONTRAST:
                 _towards(values, _mean_gray(planes) if kind == Kind.CONTRAST else 0, factor)
             elif kind == Kind.SATURATION and channels == 3:
@@ -294,12 +295,9 @@ _kernel = entry(
 )
 
 
-def run_plans(images: np.ndarray, plans: Sequence[Sequence[Operation]], colour: tuple[int, ...]) -> None:
+def run_plans(images: np.ndarray, plans: Plans, colour: tuple[int, ...]) -> None:
     """Change contiguous NCHW `images`, of 1 or 3 channels, in place."""
-    table = np.zeros((len(plans), max(map(len, plans)), OPERATION_LENGTH))
-    for row, plan in enumerate(plans):
-        for turn, operation in enumerate(plan):
-            table[row, turn, : len(operation)] = operation
+    table = operations.as_table(plans)
     height, width = images.shape[2:]
     words = np.empty((height + 4 * _BORDER, width + 2 * _BORDER), np.uint32)
     taps, parts = np.empty((4 * 4 + 1, max(width, 64)), np.uint32), np.empty((2, width))
@@ -309,7 +307,7 @@ def run_plans(images: np.ndarray, plans: Sequence[Sequence[Operation]], colour: 
 def self_check() -> bool:
     """False beside a Pillow that rounds otherwise, as one built with fused multiply-adds does."""
     pixels = reference.check_pattern()
-    plans: list[list[Operation]] = [[(kind, amount)] for kind in list(Kind)[2:] for amount in (0.7, 1.1, 5)]
+    plans: list[list[Operation]] = [[(kind, amount)] for kind in _TONES for amount in (0.7, 1.1, 5)]
     for filter in operations.WARPING_FILTERS:
         plans += [[operations.rotation(30, (24, 20), filter)], [operations.shear(0.1, False, filter)]]
     images = np.stack([pixels] * len(plans)).transpose(0, 3, 1, 2).copy()

@@ -2,29 +2,28 @@
 
 import math
 import numbers
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from recordio.randomness import Dice, Draws
+from recordio.randomness import Draws
 from recordio.transforms import arguments, operations
-from recordio.transforms.base import PixelTransform, Transform
-from recordio.transforms.canvas import Canvas
-from recordio.transforms.operating import operate
-from recordio.transforms.operations import Kind, Operation
+from recordio.transforms.base import Transform
+from recordio.transforms.canvas import Canvas, as_pillow
+from recordio.transforms.operating import Operator, non_negative, operate
+from recordio.transforms.operations import CHANNEL_ORDERS, Kind, Operation, table_of
+
+# Pillow's blur fails on a far larger one. No image shows any detail at this.
+_LARGEST_SIGMA = 1e6
 
 
 @dataclass
-class ColorJitter(Transform):
-    """Each is (low, high), or how far to stray from no change. They are applied in a random order."""
-
+class _Jitter(Operator):
     brightness: Any = None
     contrast: Any = None
     saturation: Any = None
     hue: Any = None
-    needs_bytes = True
 
     def __post_init__(self) -> None:
         self.brightness = _jitter(self.brightness, "brightness", 1, 0, math.inf)
@@ -32,25 +31,61 @@ class ColorJitter(Transform):
         self.saturation = _jitter(self.saturation, "saturation", 1, 0, math.inf)
         self.hue = _jitter(self.hue, "hue", 0, -0.5, 0.5)
 
-    def apply(self, canvas: Canvas, draws: Draws) -> None:
-        operate(canvas, list(map(self.plan, draws.dice())))
-
-    def plan(self, dice: Dice) -> list[Operation]:
-        spans = {
-            Kind.BRIGHTNESS: self.brightness,
-            Kind.CONTRAST: self.contrast,
-            Kind.SATURATION: self.saturation,
-        }
-        plan: list[Operation] = [(kind, dice.uniform(*span)) for kind, span in spans.items() if span]
-        if self.hue:
-            plan.append(operations.hue(dice.uniform(*self.hue)))
-        dice.shuffle(plan)
-        return plan
+    def _spans(self) -> dict[Kind, tuple[float, float]]:
+        kinds = Kind.BRIGHTNESS, Kind.CONTRAST, Kind.SATURATION, Kind.HUE
+        spans = self.brightness, self.contrast, self.saturation, self.hue
+        return {kind: span for kind, span in zip(kinds, spans, strict=True) if span}
 
 
 @dataclass
-class Grayscale(PixelTransform):
+class ColorJitter(_Jitter):
+    """Each is (low, high), or how far to stray from no change. They are applied in a random order."""
+
+    def plans(self, canvas: Canvas, draws: Draws) -> np.ndarray:
+        dice, spans = draws.row_dice(), self._spans()
+        amounts = _amounts(spans, dice.uniform(len(spans)))
+        orders = dice.orders(len(spans))
+        return table_of(np.array(list(spans))[orders], amounts[orders, np.arange(len(draws))])
+
+
+@dataclass
+class RandomPhotometricDistort(_Jitter):
+    """SSD's: each of four changes, and a shuffle of the channels, with probability `p`."""
+
+    brightness: Any = (0.875, 1.125)
+    contrast: Any = (0.5, 1.5)
+    saturation: Any = (0.5, 1.5)
+    hue: Any = (-0.05, 0.05)
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.p = arguments.probability(self.p)
+
+    def plans(self, canvas: Canvas, draws: Draws) -> np.ndarray:
+        dice, spans = draws.row_dice(), self._spans()
+        amounts = np.vstack([_amounts(spans, dice.uniform(len(spans))), dice.below([len(CHANNEL_ORDERS)])])
+        kinds = np.array([*spans, Kind.PERMUTE])[:, None] * (dice.uniform(len(amounts)) < self.p)
+        # Half the time, contrast comes after saturation and hue instead of before them.
+        early = list(range(len(kinds)))
+        late = sorted(early[:-1], key=lambda turn: list(spans)[turn] == Kind.CONTRAST) + early[-1:]
+        orders, rows = np.array([early, late]).T[:, dice.below([2])[0]], np.arange(len(draws))
+        return table_of(kinds[orders, rows], amounts[orders, rows])
+
+
+@dataclass
+class RandomChannelPermutation(Operator):
+    """Red, green and blue in a random order."""
+
+    def plans(self, canvas: Canvas, draws: Draws) -> np.ndarray:
+        orders = draws.row_dice().below([len(CHANNEL_ORDERS)])
+        return table_of(np.full_like(orders, Kind.PERMUTE), orders)
+
+
+@dataclass
+class Grayscale(Transform):
     num_output_channels: int = 1
+    needs_bytes = True
 
     def __post_init__(self) -> None:
         if self.num_output_channels not in (1, 3):
@@ -60,49 +95,145 @@ class Grayscale(PixelTransform):
     def output_channels(self, channels: int) -> int:
         return self.num_output_channels
 
-    def change(self, image: Image.Image, dice: Dice) -> Image.Image:
-        gray = image.convert("L")
-        return gray if self.num_output_channels == 1 else gray.convert("RGB")
+    def apply(self, canvas: Canvas, draws: Draws) -> None:
+        if canvas.channels == self.num_output_channels:
+            operate(canvas, [[operations.GRAY]] * len(canvas))
+        else:
+            mode = "L" if self.num_output_channels == 1 else "RGB"
+            canvas.map(lambda item: as_pillow(item).convert("L").convert(mode))
 
 
-@dataclass
-class RandomGrayscale(Transform):
-    """The image keeps its number of channels."""
+class _Sometimes(Operator):
+    """One operation, with probability `p`."""
 
-    p: float = 0.1
-    needs_bytes = True
+    p: float
+    _operation: Operation
 
     def __post_init__(self) -> None:
         self.p = arguments.probability(self.p)
 
-    def apply(self, canvas: Canvas, draws: Draws) -> None:
-        operate(canvas, [[operations.GRAY] * chosen for chosen in draws.chance(self.p).tolist()])
+    def plans(self, canvas: Canvas, draws: Draws) -> np.ndarray:
+        kind, amount = self._operation
+        return table_of(draws.chance(self.p)[None] * kind, amount)
 
 
 @dataclass
-class GaussianBlur(PixelTransform):
-    """`kernel_size` is one odd number or (across, down). `sigma` is one number or (low, high)."""
+class RandomGrayscale(_Sometimes):
+    """The image keeps its number of channels."""
+
+    p: float = 0.1
+    _operation = operations.GRAY
+
+
+@dataclass
+class RandomInvert(_Sometimes):
+    p: float = 0.5
+    _operation = operations.INVERT
+
+
+@dataclass
+class RandomAutocontrast(_Sometimes):
+    """Stretches each channel to run from 0 to 255."""
+
+    p: float = 0.5
+    _operation = Kind.AUTOCONTRAST, 0
+
+
+@dataclass
+class RandomEqualize(_Sometimes):
+    """Flattens each channel's histogram."""
+
+    p: float = 0.5
+    _operation = Kind.EQUALIZE, 0
+
+
+@dataclass
+class RandomSolarize(_Sometimes):
+    """Inverts the values from `threshold` up, which is on the scale that the images have by then."""
+
+    threshold: float
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.threshold = non_negative(self.threshold, "threshold")
+        self._operation = Kind.SOLARIZE, min(self.threshold, 256)
+
+
+@dataclass
+class RandomPosterize(_Sometimes):
+    """Keeps the top `bits` bits of each value."""
+
+    bits: int
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.bits = arguments.whole_number(self.bits, "bits", 0, 8)
+        self._operation = Kind.POSTERIZE, self.bits
+
+
+@dataclass
+class RandomAdjustSharpness(_Sometimes):
+    """A factor of 0 blurs, 1 changes nothing, and 2 sharpens."""
+
+    sharpness_factor: float
+    p: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.sharpness_factor = non_negative(self.sharpness_factor, "sharpness_factor")
+        self._operation = Kind.SHARPNESS, self.sharpness_factor
+
+
+@dataclass
+class GaussianBlur(Operator):
+    """`kernel_size` is one odd number, (across, down), or None for Pillow's `ImageFilter.GaussianBlur`.
+
+    `sigma` is one number or (low, high).
+    """
 
     kernel_size: Any
     sigma: Any = (0.1, 2.0)
 
     def __post_init__(self) -> None:
-        self.kernel_size = arguments.size_of(self.kernel_size)
-        if not all(taps % 2 for taps in self.kernel_size):
-            raise ValueError(f"kernel_size must be odd, not {self.kernel_size}")
         sigmas = np.ravel(self.sigma).tolist()
         self.sigma = arguments.span(sigmas * 2 if len(sigmas) == 1 else sigmas, "sigma", 1e-6)
+        if self.kernel_size is not None:
+            self.kernel_size = arguments.size_of(self.kernel_size)
+            if not all(taps % 2 for taps in self.kernel_size):
+                raise ValueError(f"kernel_size must be odd, not {self.kernel_size}")
+        elif self.sigma[1] > _LARGEST_SIGMA:
+            raise ValueError(f"without a kernel_size, sigma is at most {_LARGEST_SIGMA:g}, not {self.sigma}")
 
-    def change(self, image: Image.Image, dice: Dice) -> Image.Image:
-        import cv2
+    def plans(self, canvas: Canvas, draws: Draws) -> np.ndarray:
+        kind = Kind.BLUR if self.kernel_size else Kind.BOX_BLUR
+        sigmas = _amounts({kind: self.sigma}, draws.row_dice().uniform(1))
+        return table_of(np.full(sigmas.shape, kind), sigmas, *self.kernel_size or ())
 
-        # Pillow's blur has no kernel size, so torchvision convolves in floats, as this does.
-        sigma = dice.uniform(*self.sigma)
-        across, down = (cv2.getGaussianKernel(taps, sigma, cv2.CV_32F) for taps in self.kernel_size)
-        blurred = cv2.sepFilter2D(
-            np.asarray(image), cv2.CV_32F, across, down, borderType=cv2.BORDER_REFLECT_101
-        )
-        return Image.fromarray(cv2.convertScaleAbs(blurred))
+
+def before_scaling(step: Any) -> Transform:
+    """What does to bytes as `step` does to the same pixels on the scale of 0 to 1."""
+    if isinstance(step, RandomSolarize):
+        if step.threshold > 1:
+            raise ValueError(
+                f"{step} follows a conversion to the scale of 0 to 1, where no value reaches its threshold; "
+                "put it before the conversion, or divide the threshold by 255"
+            )
+        levels = np.arange(256, dtype=np.float32) / 255
+        return replace(step, threshold=np.searchsorted(levels, np.float32(step.threshold)).item())
+    if inside := getattr(step, "transforms", None):
+        return replace(step, transforms=list(map(before_scaling, inside)))
+    return step
+
+
+def _amounts(spans: dict[Kind, tuple[float, float]], shares: np.ndarray) -> np.ndarray:
+    """Each row of `shares`, which run from 0 to 1, as the amounts of an operation within its span."""
+    amounts = np.empty_like(shares)
+    for turn, (kind, (low, high)) in enumerate(spans.items()):
+        drawn = low + (high - low) * shares[turn]
+        amounts[turn] = operations.hue_steps(drawn) if kind == Kind.HUE else drawn
+    return amounts
 
 
 def _jitter(given: Any, what: str, neutral: float, least: float, most: float) -> tuple[float, float] | None:

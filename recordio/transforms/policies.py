@@ -3,21 +3,21 @@
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from recordio.fields.base import Fields
 from recordio.fields.rows import annotation_names
-from recordio.randomness import Dice, Draws
+from recordio.randomness import Dice, Draws, RowDice
 from recordio.transforms import arguments, operations
 from recordio.transforms.autoaugment_tables import LEARNED
-from recordio.transforms.base import Size, Transform
+from recordio.transforms.base import Size
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet
-from recordio.transforms.operating import operate
-from recordio.transforms.operations import Kind, Operation
+from recordio.transforms.operating import Operator, operate
+from recordio.transforms.operations import Kind, Operation, Plans
 
 _MOVES = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
 _BLENDS = {
@@ -27,13 +27,16 @@ _BLENDS = {
     "Sharpness": Kind.SHARPNESS,
 }
 _LEVELLESS: dict[str, Operation] = {
-    "Identity": (Kind.NOTHING, 0),
+    "Identity": operations.NOTHING,
     "AutoContrast": (Kind.AUTOCONTRAST, 0),
     "Equalize": (Kind.EQUALIZE, 0),
     "Invert": operations.INVERT,
 }
 _TONES = ("Posterize", "Solarize", "AutoContrast", "Equalize")
-_USUAL = ("Identity", *_MOVES, *_BLENDS, *_TONES)
+_USUAL = np.array(["Identity", *_MOVES, *_BLENDS, *_TONES])
+
+# As [turns, images]: the operations' names, their levels, and which are done unless all are.
+_Choices = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 
 
 class AutoAugmentPolicy(enum.StrEnum):
@@ -53,45 +56,54 @@ class _Reach:
     bits: tuple[int, int] = (8, 4)  # At the lowest level, and at the top.
 
 
-class _Policy(Transform):
-    interpolation: Any
-    fill: Any
-    num_magnitude_bins: int = 10
-    _reach: ClassVar[_Reach] = _Reach()
-    moves = needs_bytes = True
+class Policy(Operator):
+    """Its operations may shear and shift an image, which annotations cannot follow."""
 
-    def __post_init__(self) -> None:
-        self.interpolation = arguments.filter_name(self.interpolation, operations.WARPING_FILTERS)
-        self.fill = arguments.fill_of(self.fill)
-        self.num_magnitude_bins = arguments.whole_number(self.num_magnitude_bins, "num_magnitude_bins", 2)
-
-    def choose(self, dice: Dice) -> list[tuple[str, int]]:
-        """The names and levels of one image's operations."""
-        raise NotImplementedError
-
-    def operation(self, name: str, level: int, sign: int, size: Size) -> Operation:
-        """`sign` is the direction, for those that have two."""
-        return _operation(self._reach, name, level, self.num_magnitude_bins, sign, size, self.interpolation)
-
-    def apply(self, canvas: Canvas, draws: Draws) -> None:
-        sizes = zip(canvas.heights.tolist(), canvas.widths.tolist(), strict=True)
-        plans = [
-            [self.operation(name, level, 2 * dice.below(2) - 1, size) for name, level in self.choose(dice)]
-            for dice, size in zip(draws.dice(), sizes, strict=True)
-        ]
-        operate(canvas, plans, self.fill)
+    moves = True
 
     def check(self, fields: Fields) -> None:
         super().check(fields)
-        if annotation_names(fields):
+        if self.moves and annotation_names(fields):
             raise ValueError(
                 f"{type(self).__name__} shears and shifts images, which their masks or boxes would not "
                 "follow; use RandomRotation and ColorJitter"
             )
 
 
+class _Graded(Policy):
+    """torchvision's policies, whose levels are whole numbers."""
+
+    interpolation: Any
+    num_magnitude_bins: int = 10
+    _reach: ClassVar[_Reach] = _Reach()
+
+    def __post_init__(self) -> None:
+        self.interpolation = arguments.filter_name(self.interpolation, operations.WARPING_FILTERS)
+        self.fill = arguments.fill_of(self.fill)
+        self.num_magnitude_bins = arguments.whole_number(
+            self.num_magnitude_bins, "num_magnitude_bins", 2, 2**31
+        )
+
+    def choose(self, dice: RowDice) -> _Choices:
+        raise NotImplementedError
+
+    def operation(self, name: str, level: int, sign: int, size: Size) -> Operation:
+        """`sign` is the direction, for those that have two."""
+        return _operation(self._reach, self.num_magnitude_bins, self.interpolation, name, level, sign, size)
+
+    def plans(self, canvas: Canvas, draws: Draws) -> Plans:
+        dice = draws.row_dice()
+        names, levels, done = self.choose(dice)
+        signs = 2 * dice.below([2] * len(names), done) - 1
+        names = names if done is None else np.where(done, names, "Identity")
+        sizes = list(zip(canvas.heights.tolist(), canvas.widths.tolist(), strict=True))
+        cached = partial(_operation, self._reach, self.num_magnitude_bins, self.interpolation)
+        turns = zip(names.tolist(), levels.tolist(), signs.tolist(), strict=True)
+        return list(zip(*(map(cached, *turn, sizes) for turn in turns), strict=True))
+
+
 @dataclass
-class AutoAugment(_Policy):
+class AutoAugment(_Graded):
     """One of a learned policy's 25 pairs of operations."""
 
     policy: Any = "imagenet"
@@ -104,12 +116,15 @@ class AutoAugment(_Policy):
         if self.policy not in LEARNED:
             raise ValueError(f"policy is one of {', '.join(LEARNED)}, not {given!r}")
 
-    def choose(self, dice: Dice) -> list[tuple[str, int]]:
-        return [(name, level) for name, p, level in dice.choice(LEARNED[self.policy]) if dice.uniform() < p]
+    def choose(self, dice: RowDice) -> _Choices:
+        columns = _learned(self.policy)
+        (pairs,) = dice.below([len(LEARNED[self.policy])])
+        names, chances, levels = (column[pairs].T for column in columns)
+        return names, levels, dice.uniform(len(names)) < chances
 
 
 @dataclass
-class RandAugment(_Policy):
+class RandAugment(_Graded):
     """`num_ops` random operations, all at the level `magnitude`."""
 
     num_ops: int = 2
@@ -123,12 +138,13 @@ class RandAugment(_Policy):
         self.num_ops = arguments.whole_number(self.num_ops, "num_ops", 0)
         self.magnitude = arguments.whole_number(self.magnitude, "magnitude", 0, self.num_magnitude_bins - 1)
 
-    def choose(self, dice: Dice) -> list[tuple[str, int]]:
-        return [(dice.choice(_USUAL), self.magnitude) for _ in range(self.num_ops)]
+    def choose(self, dice: RowDice) -> _Choices:
+        names = _USUAL[dice.below([len(_USUAL)] * self.num_ops)]
+        return names, np.full(names.shape, self.magnitude), None
 
 
 @dataclass
-class TrivialAugmentWide(_Policy):
+class TrivialAugmentWide(_Graded):
     """One random operation at a random level."""
 
     num_magnitude_bins: int = 31
@@ -136,12 +152,13 @@ class TrivialAugmentWide(_Policy):
     fill: Any = None
     _reach = _Reach(shear=0.99, shift=lambda side: 32, degrees=135, blend=0.99, bits=(8, 2))
 
-    def choose(self, dice: Dice) -> list[tuple[str, int]]:
-        return [(dice.choice(_USUAL), dice.below(self.num_magnitude_bins))]
+    def choose(self, dice: RowDice) -> _Choices:
+        picks, levels = dice.below([len(_USUAL), self.num_magnitude_bins])[:, None]
+        return _USUAL[picks], levels, None
 
 
 @dataclass
-class AugMix(_Policy):
+class AugMix(_Graded):
     """The image, blended with `mixture_width` chains of operations on it. A depth of -1 is from 1 to 3."""
 
     severity: int = 3
@@ -152,6 +169,7 @@ class AugMix(_Policy):
     interpolation: Any = "bilinear"
     fill: Any = None
     _reach = _Reach(shift=lambda side: side / 3, bits=(4, 0))
+    only_operates = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -160,29 +178,49 @@ class AugMix(_Policy):
         self.chain_depth = arguments.whole_number(self.chain_depth, "chain_depth", -1)
         self.alpha = arguments.positive(self.alpha, "alpha")
 
-    def choose(self, dice: Dice) -> list[tuple[str, int]]:
-        names = (*_MOVES, *_TONES, *(_BLENDS if self.all_ops else ()))
-        depth = self.chain_depth if self.chain_depth > 0 else 1 + dice.below(3)
-        return [(dice.choice(names), dice.below(self.severity)) for _ in range(depth)]
+    def choose(self, dice: RowDice) -> _Choices:
+        names = np.array([*_MOVES, *_TONES, *(_BLENDS if self.all_ops else ())])
+        done = chain_turns(dice, self.chain_depth)
+        drawn = dice.below([len(names), self.severity] * len(done), done.repeat(2, axis=0))
+        return names[drawn[::2]], drawn[1::2], done
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        canvas.planar()  # As the kernel leaves the chains, so that adding them up transposes nothing.
-        chains = [Canvas(list(canvas.items())) for _ in range(self.mixture_width)]
-        for number, chain in enumerate(chains):
-            super().apply(chain, draws.branch(number))
-        canvas.map(self._mix, draws.dice(), *(chain.items() for chain in chains))
+        mix_chains(self, canvas, draws, self.mixture_width, self._mix)
 
-    def _mix(self, original: np.ndarray, dice: Dice, *chains: Any) -> np.ndarray:
+    def _mix(self, original: np.ndarray, dice: Dice, *chains: np.ndarray) -> np.ndarray:
         kept, changed = dirichlet(dice, self.alpha, 2)
         mixture = original * np.float32(kept)
         for chain, share in zip(chains, dirichlet(dice, self.alpha, len(chains)), strict=True):
-            mixture += np.atleast_3d(np.asarray(chain)) * np.float32(changed * share)
+            mixture += chain * np.float32(changed * share)
         return mixture.astype(np.uint8)
+
+
+def chain_turns(dice: RowDice, depth: int) -> np.ndarray:
+    """bool[turns, images]: `depth` turns for each image or, if that is not above 0, from 1 to 3."""
+    return np.ones((depth, len(dice)), bool) if depth > 0 else np.arange(3)[:, None] <= dice.below([3])
+
+
+def mix_chains(
+    policy: Policy, canvas: Canvas, draws: Draws, count: int, mix: Callable[..., np.ndarray]
+) -> None:
+    """Replace each image by `mix(pixels, dice, *chains)`, a chain being the pixels through one plan."""
+    canvas.planar()  # As the kernels leave the chains, so that adding them up transposes nothing.
+    chains = [Canvas(list(canvas.items())) for _ in range(count)]
+    for number, chain in enumerate(chains):
+        operate(chain, policy.plans(chain, draws.branch(number)), policy.fill)
+    arrays = ([np.atleast_3d(np.asarray(item)) for item in chain.items()] for chain in chains)
+    canvas.map(mix, draws.dice(), *arrays)
+
+
+@cache
+def _learned(policy: str) -> list[np.ndarray]:
+    """Its names, probabilities and levels, each as [pairs, 2]."""
+    return [np.array([[step[at] for step in pair] for pair in LEARNED[policy]]) for at in range(3)]
 
 
 @lru_cache(4096)
 def _operation(
-    reach: _Reach, name: str, level: int, levels: int, sign: int, size: Size, filter: str
+    reach: _Reach, levels: int, filter: str, name: str, level: int, sign: int, size: Size
 ) -> Operation:
     height, width = size
 

@@ -67,7 +67,7 @@ def test_the_self_check_notices_a_pillow_that_differs(monkeypatch):
 
 def test_alpha_is_left_alone():
     pixels = np.dstack([picture(0) // 2, picture(1)[..., 0]])
-    for kind in list(Kind)[2:]:
+    for kind in list(Kind)[Kind.BRIGHTNESS : Kind.BLUR]:
         changed = np.asarray(operations.with_pillow(Image.fromarray(pixels), [(kind, 2)], (0,)))
         np.testing.assert_array_equal(changed[..., 3], pixels[..., 3])
         assert (changed[..., :3] != pixels[..., :3]).any()
