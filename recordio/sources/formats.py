@@ -26,9 +26,9 @@ FORMATS = {
     "tar": Format("tar files", "tar.opening", ("kind", "image", "label", "classes")),
     "parquet": Format("Parquet files", "parquet.opening", ("kind", *_PATHS, "image", "label", "classes")),
     "tfrecord": Format("TFRecord files", "tfrecord.opening", ("kind", "decode", "image", "label", "classes")),
-    "coco": Format("COCO's annotations", "coco.opening", (*_PATHS, "classes", "annotations")),
-    "yolo": Format("a YOLO set", "yolo.opening", (*_PATHS, "classes")),
-    "voc": Format("a VOC tree", "voc.opening", (*_PATHS, "classes", "annotations")),
+    "coco": Format("COCO's annotations", "annotated.coco", (*_PATHS, "classes", "annotations")),
+    "yolo": Format("a YOLO set", "annotated.yolo", (*_PATHS, "classes")),
+    "voc": Format("a VOC tree", "annotated.voc", (*_PATHS, "classes", "annotations")),
 }
 OTHER_NAMES = {"webdataset": "tar", "zip": "tar", "imagefolder": "folder"} | dict.fromkeys(
     ("lst", "csv", "tsv", "jsonl"), "table"

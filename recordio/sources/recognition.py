@@ -113,6 +113,8 @@ def _of_file(path: str, opening: Opening) -> str:
     text = head.decode(json.detect_encoding(head), "replace")
     if name.lower().endswith((".yaml", ".yml")):
         return "yolo"
+    if "ImageSets" in path.split("/")[-3:-1] and name.endswith(".txt"):
+        return "voc"
     if _COCO_START.match(text) and not _is_json_lines(text) and not _TABLE_NAME.search(name):
         return "coco"
     return "table" if _TABLE_NAME.search(name) or (text and "\0" not in text) or opening.packing else "rec"

@@ -1,0 +1,1 @@
+"""Images with objects marked on them: COCO, YOLO and VOC."""
