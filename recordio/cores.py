@@ -4,17 +4,18 @@ import contextlib
 import math
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-# How torchrun, Open MPI and MPICH say how many ranks they started on this machine.
-_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+# How torchrun, DeepSpeed, Open MPI and MPICH say how many ranks they started on this machine.
+_LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 
 
 def default_threads(root: Path = Path("/")) -> int:
     """This rank's share of the cores that affinity, cgroup quotas and SLURM allow."""
     tasks = _slurm_tasks()
-    ranks = next(filter(None, map(_number, _LOCAL_RANKS)), tasks)
+    ranks = next(filter(None, map(_number, _LOCAL_RANKS)), tasks if tasks > 1 else _torch_ranks())
     own = _affinity(0)
     # The launcher's cores are divided, not our own, which it may have narrowed to this rank's already.
     shared = [max(own, _affinity(os.getppid())), *_quotas(root)]
@@ -26,6 +27,20 @@ def default_threads(root: Path = Path("/")) -> int:
 def _number(variable: str) -> int:
     value = os.environ.get(variable, "")
     return int(value) if value.isdecimal() else 0
+
+
+def _torch_ranks() -> int:
+    """This machine's ranks, where the launcher does not say, as with Lightning's and `mp.spawn`."""
+    torch = sys.modules.get("torch")
+    distributed = getattr(torch, "distributed", None)
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        world = distributed.get_world_size()
+    else:
+        world = _number("WORLD_SIZE") if "LOCAL_RANK" in os.environ else 1
+    if world <= 1 or os.environ.get("MASTER_ADDR", "").startswith(("127.", "localhost", "::1")):
+        return max(1, world)
+    # They may be on several machines, where each rank has a GPU.
+    return min(world, (torch and torch.cuda.device_count()) or world)
 
 
 def _affinity(pid: int) -> int:

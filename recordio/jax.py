@@ -13,7 +13,7 @@ from recordio.fields.arrays import exactly
 from recordio.loading.adapting import Adapter, each_value
 from recordio.loading.collate import NoOpCollate
 from recordio.loading.dataset import Channels
-from recordio.loading.options import OTHER_LOADERS_NAMES
+from recordio.loading.options import OTHER_LOADERS_NAMES, Options
 from recordio.order import Chunks, LastBatch
 
 __all__ = ["Loader"]
@@ -104,6 +104,10 @@ class Loader(Adapter):
         shards = jax.device_put(array, self.sharding).addressable_shards
         pieces = {shard.index[0].start or 0: shard.data for shard in shards}
         return np.concatenate([pieces[start] for start in sorted(pieces)])
+
+    def _reconnect(self, options: Options, dataset: Any) -> None:
+        super()._reconnect(options, dataset)
+        self._shapes = []  # A new recipe is worth compiling for.
 
     def _send(self, arrays: Any) -> Callable[[], Any]:
         shapes = [leaf.shape for leaf in jax.tree.leaves(arrays) if isinstance(leaf, np.ndarray)]

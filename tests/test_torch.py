@@ -1,24 +1,28 @@
 import copy
 import json
+import multiprocessing
+import os
 import pickle
+import random
+import traceback
 from itertools import islice
 
 import numpy as np
 import pytest
 
-from recordio import CorruptRecordError, Dataset, NoOpCollate, RecordIter, Writer
+from recordio import Chunks, CorruptRecordError, Dataset, NoOpCollate, RecordIter, Writer, gather
 from recordio import transforms as T
 from recordio.sources.rec.header import pack_header
 from tests.support import encoded, foreign, numbered, picture
 
 torch = pytest.importorskip("torch")
-from torch.utils.data import DataLoader  # noqa: E402
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402
 
 from recordio.torch import Loader  # noqa: E402
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 DEVICES = [None, pytest.param("cuda", marks=needs_cuda)]
-pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create", "ignore:.*fork")
 
 
 @pytest.fixture(scope="module")
@@ -78,24 +82,77 @@ def test_padded_batches_come_with_their_mask(path, device):
     assert len(images) == 8 and mask.dtype == torch.bool and labels[mask].tolist() == list(range(16, 22))
 
 
-@pytest.mark.parametrize("parts", [2, 3, 4, 5, 7, 30])
-def test_ranks_take_equal_steps_and_share_the_last(path, parts):
-    ranks = [list(Loader(path, 4, shuffle=True, num_parts=parts, part_index=at)) for at in range(parts)]
-    assert len({len(batches) for batches in ranks}) == 1
-    assert sorted(n for batches in ranks for labels in labels_of(batches) for n in labels) == list(range(22))
-    last = [len(batches[-1][1]) for batches in ranks]
-    assert max(last) - min(last) <= 1
-    assert all(batches[-1][0].shape[1:] == (3, 4, 6) for batches in ranks)
+@pytest.mark.parametrize("parts", [2, 3, 4, 5, 7, 21])
+def test_ranks_take_equal_steps_and_none_is_empty(path, parts):
+    size = 22 if parts < 21 else 21
+    loaders = [
+        Loader(Dataset(path)[:size], 4, shuffle=True, num_parts=parts, part_index=at) for at in range(parts)
+    ]
+    ranks = list(map(labels_of, loaders))
+    assert {len(batches) for batches in ranks} == {len(loaders[0])}
+    assert sorted(n for batches in ranks for labels in batches for n in labels) == list(range(size))
+    last = [len(batches[-1]) for batches in ranks]
+    assert 0 < min(last) >= max(last) - 1
 
 
-def test_the_rank_comes_from_torchruns_variables(path, monkeypatch):
-    early = Loader(path, 4)
-    monkeypatch.setenv("RANK", "1")
+@pytest.mark.parametrize(
+    ("batch_size", "options"),
+    [(4, {"num_parts": 30}), (1, {"num_parts": 3}), (5, {"num_parts": 2, "last_batch": "pad"})],
+)
+def test_every_rank_refuses_where_one_would_get_no_rows(path, batch_size, options):
+    with pytest.raises(ValueError, match=r"padded=True.*recordio\.gather"):
+        next(iter(Loader(path, batch_size, **options)))
+    parts = range(options["num_parts"])
+    padded = [Loader(path, batch_size, padded=True, part_index=at, **options) for at in parts]
+    assert sorted(n for own in padded for _, labels, mask in own for n in labels[mask]) == list(range(22))
+
+
+def test_a_step_that_is_all_damage_gives_no_empty_batch(tmp_path):
+    payloads = [pack_header(n, n) + encoded(picture(n)) for n in range(6)]
+    payloads[2], payloads[5] = payloads[2][:60], payloads[5][:60]
+    path = foreign(tmp_path / "a.rec", payloads)
+    alone = Loader(path, 1, on_error="skip")
+    assert labels_of(alone) == [[0], [1], [3], [4]] and len(alone.skipped) == 2
+    with pytest.raises(CorruptRecordError, match=r"key 2.*padded=True"):
+        list(Loader(path, 1, on_error="skip", num_parts=2))
+
+
+def become_rank(monkeypatch, rank):
+    monkeypatch.setenv("RANK", str(rank))
     monkeypatch.setenv("WORLD_SIZE", "2")
-    assert labels_of(Loader(path, 4))[0] == [4, 5, 6, 7]
-    assert len(Loader(path, 4, num_parts=1)) == 6
-    with pytest.raises(RuntimeError, match="after init_process_group"):
-        iter(early)
+
+
+def test_the_rank_is_found_when_it_is_needed(path, monkeypatch):
+    early, peeked, resumed, whole = *(Loader(path, 4) for _ in range(3)), Loader(path, 4, num_parts=1)
+    next(iter(peeked))
+    resumed.set_epoch(3, step=1)
+    become_rank(monkeypatch, 1)
+    assert (len(early), len(whole)) == (3, 6)
+    assert labels_of(early)[0] == labels_of(peeked)[0] == [4, 5, 6, 7] and peeked.epoch == 0
+    assert labels_of(resumed)[0] == [8, 9, 10, 11] and resumed.epoch == 3
+
+
+@pytest.mark.parametrize("batch_size", [4, 11])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_rank_that_alone_begins_a_loop_stays_with_the_others(path, batch_size, workers):
+    options = {"shuffle": True, "num_parts": 2, "num_workers": workers}
+    first, second = (Loader(path, batch_size, part_index=at, **options) for at in range(2))
+    for _ in range(2):
+        iter(first)
+        next(held := iter(first))
+        next(iter(first))
+        assert sorted(n for labels in labels_of(first) + labels_of(second) for n in labels) == list(range(22))
+        del held
+    assert first.epoch == second.epoch == 1
+
+
+def test_an_epoch_that_is_set_holds_while_the_last_loop_is_kept(path):
+    loader = Loader(path, 4, shuffle=True, epoch=2)
+    kept = iter(loader)
+    assert labels_of(islice(kept, 6)) == epoch(path, 2)
+    loader.sampler.set_epoch(3)
+    assert labels_of(loader) == epoch(path, 3)
+    del kept
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -157,50 +214,112 @@ def epoch(path, number, **options):
     return labels_of(loader)
 
 
-def in_workers(loader, workers=2, start="fork", **options):
-    return DataLoader(loader, batch_size=None, num_workers=workers, multiprocessing_context=start, **options)
-
-
 @pytest.mark.parametrize(("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
-def test_workers_give_the_same_batches_and_move_through_the_epochs(path, start, persistent):
-    loader = Loader(path, 4, shuffle=True)
-    batches = in_workers(loader, 2 if start == "spawn" else 3, start, persistent_workers=persistent)
-    assert len(batches) == 6
-    assert labels_of(batches) == epoch(path, 0)
-    assert labels_of(islice(batches, 1)) == epoch(path, 1)[:1]
-    assert labels_of(batches) == epoch(path, 2)
-    loader.set_epoch(2)
-    assert labels_of(islice(batches, 2)) == epoch(path, 2)[:2]
-    state = loader.state_dict(steps=2)
-    assert labels_of(loader) == epoch(path, 3)
-    assert labels_of(batches) == epoch(path, 4)
-    assert loader.state_dict(steps=6)["epoch"] == 5
-    loader.load_state_dict(state)
-    loader.set_epoch(2)
-    assert labels_of(batches) == epoch(path, 2)[2:]
-    assert labels_of(batches) == epoch(path, 3)
+def test_workers_give_the_same_batches_and_keep_the_place(path, start, persistent):
+    options = {"shuffle": True, "transform": [T.RandomResizedCrop(96), T.ToTensor()]}
+    threads = Loader(path, 4, **options)
+    workers = {"num_workers": 1 if start == "spawn" else 3, "persistent_workers": persistent}
+    with Loader(path, 4, multiprocessing_context=start, **workers, **options) as processes:
+        for stop in (None, None) if start == "spawn" else (None, 2, None):
+            for found, expected in zip(islice(processes, stop), islice(threads, stop), strict=True):
+                torch.testing.assert_close(found, expected, rtol=0, atol=0)
+                assert processes.state_dict() == threads.state_dict()
+        assert bool(multiprocessing.active_children()) == persistent and processes.stats.decoding > 0
+    assert not multiprocessing.active_children()
 
 
-def test_workers_move_on_under_one_global_seed_and_with_more_workers_than_steps(path):
-    loader = Loader(path, 4, shuffle=True, num_parts=3, part_index=2)
-    next(iter(loader))  # A peek, which other ranks may not take.
-    for number, workers in enumerate([2, 2, 4, 1]):
-        torch.manual_seed(0)
-        assert labels_of(in_workers(loader, workers)) == epoch(path, number, num_parts=3, part_index=2)
-    with pytest.raises(RuntimeError, match="steps=N"):
-        loader.state_dict()
+def test_workers_run_the_functions_and_draw_apart(path):
+    def drawn(samples):
+        return os.getpid(), random.random(), np.random.rand(), torch.rand(()).item()
+
+    loader = Loader(path, 2, collate=drawn, num_workers=2)
+    pids, *draws = zip(*loader, *loader, strict=True)
+    assert os.getpid() not in pids and [len(set(each)) for each in draws] == [22] * 3
 
 
-def test_workers_that_are_spawned_anew_move_on(path):
-    batches = in_workers(Loader(path, 4, shuffle=True), 1, "spawn")
-    assert [labels_of(batches), labels_of(batches)] == [epoch(path, 0), epoch(path, 1)]
+def test_workers_read_each_chunk_once(path, monkeypatch, tmp_path):
+    options, dataset = {"shuffle": Chunks(2, 3), "num_parts": 2, "part_index": 1}, Dataset(path)
+    expected, read = labels_of(Loader(path, 2, **options)), dataset.source.read
+    loader = Loader(dataset, 2, num_workers=3, **options)
+
+    def noting(positions, compiled=False):
+        with open(tmp_path / "reads", "a") as file:
+            print(os.getpid(), file=file)
+        return read(positions, compiled)
+
+    monkeypatch.setattr(dataset.source, "read", noting)
+    assert labels_of(loader) == expected
+    assert set((tmp_path / "reads").read_text().split()) == {str(os.getpid())}
+
+
+class Picky(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} {second}")
+
+
+def fail(error):
+    raise error
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda: fail(KeyError("mine")), KeyError, "in fail"),
+        (lambda: fail(Picky("no", "pickle")), RuntimeError, "Picky: no pickle"),
+        (lambda: lambda: 0, (AttributeError, pickle.PicklingError), "must be picklable"),
+        (lambda: os._exit(7), RuntimeError, "status 7"),
+    ],
+)
+def test_what_goes_wrong_in_a_worker_is_raised_at_its_batch(path, function, error, message):
+    def collate(samples):
+        return function() if samples[0][1] == 12 else 0
+
+    loop = iter(Loader(path, 6, collate=collate, num_workers=2, threads=2))
+    assert list(islice(loop, 2)) == [0, 0]
+    with pytest.raises(error, match=message):
+        next(loop)
+    assert not multiprocessing.active_children()
+
+
+class Around(IterableDataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return iter(self.make(get_worker_info()))
+
+
+def test_a_dataloader_gets_each_sample_once_or_a_refusal(path):
+    def through(dataset, workers=2):
+        batches = DataLoader(
+            dataset, batch_size=None, num_workers=workers, multiprocessing_context="fork" if workers else None
+        )
+        return sorted(n for labels in labels_of(batches) for n in labels)
+
+    split = Around(lambda worker: Loader(path, 4, num_parts=worker.num_workers, part_index=worker.id))
+    copied = Loader(path, 4, num_parts=1)
+    dealt = Around(lambda worker: copied.batches(0, slice(worker.id, None, worker.num_workers)))
+    assert through(split) == through(dealt) == list(range(22))
+    for dataset, workers in [(copied, 0), (Around(lambda _: copied), 1), (Around(lambda _: Loader(path)), 1)]:
+        with pytest.raises(RuntimeError, match="num_workers=2") as caught:
+            through(dataset, workers)
+        traceback.clear_frames(caught.tb)  # Left to the garbage collector, a DataLoader takes seconds to end.
 
 
 def test_a_copy_has_its_own_place(path):
-    loader = Loader(path, 4, shuffle=True)
-    for other in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader))):
-        assert [labels_of(in_workers(other)) for _ in range(2)] == [epoch(path, 0), epoch(path, 1)]
-    assert labels_of(in_workers(loader)) == epoch(path, 0)
+    loader = Loader(path, 4, shuffle=True, num_workers=1)
+    for other in (copy.deepcopy(loader), pickle.loads(pickle.dumps(loader)), loader):
+        assert [labels_of(other) for _ in range(2)] == [epoch(path, 0), epoch(path, 1)]
+
+
+def test_workers_take_a_new_recipe(path):
+    with Loader(path, 4, transform=T.Resize((2, 2)), num_workers=2, persistent_workers=True) as loader:
+        sides = []
+        for images, _ in loader:
+            sides.append(images.shape[-1])
+            loader.transform = T.Resize((2, sides[-1] + 1))
+        assert sides == [2, 3, 4, 5, 6, 7]
+        assert gather(loader, lambda batch: batch[1]).tolist() == list(range(22))
 
 
 def test_other_devices_and_options(path):
@@ -226,4 +345,4 @@ def test_memory_is_not_reused_while_the_gpu_needs_it(path, late):
             copies.append(images.clone())
     for found, (expected, _) in zip(copies, Loader(source, 8, **options), strict=True):
         assert torch.equal(found.cpu(), expected)
-    assert torch.from_numpy(loader._producer.pool.empty((1 << 20,))).is_pinned()
+    assert torch.from_numpy(loader._pool().empty((1 << 20,))).is_pinned()

@@ -21,10 +21,11 @@ from recordio.torch import Loader
 early = Loader(sys.argv[1], 4)
 distributed.init_process_group("gloo")
 rank = distributed.get_rank()
-assert [len(labels) for _, labels in early] == [4, [1, 1, 0][rank]]
+assert [len(labels) for _, labels in early] == [[3, 3], [2, 2], [2, 2]][rank]
 for loader in (
     Loader(sys.argv[1], 4, shuffle=True),
     Loader(sys.argv[1], 64, padded=True),
+    Loader(sys.argv[1], 1),
     Loader(sys.argv[1], 4, num_parts=2, part_index=min(rank, 1)),
 ):
     found = recordio.gather(loader, lambda batch: {"label": batch[1], "name": [f"n{n}" for n in batch[1]]})

@@ -13,6 +13,7 @@ from recordio.fields.arrays import Array, exactly
 from recordio.fields.rows import Rows, as_samples, image_names
 from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import Options
+from recordio.loading.targets import DetectionCollate
 from recordio.order import draws_for
 from recordio.transforms.pipeline import Pipeline
 
@@ -53,6 +54,7 @@ class Collator:
         if pipeline.has_steps_on_arrays:
             pipeline.finish(rows, draws_for(options.seed, step.epoch, step.slots))
         self._check_shape(rows, images)
+        channels_first = bool(images) and rows.columns[images[0]].channels_first
         if stack:
             lengths |= stack.stack(rows, images)
         else:
@@ -61,7 +63,7 @@ class Collator:
         if options.pad_value is not None and (rows.filler or not self._pad_value_checked):
             _fill(rows, lengths, options.pad_value)
             self._pad_value_checked = True
-        data, names, form = self._collated(rows)
+        data, names, form = self._collated(rows, channels_first)
         assert rows.ids is not None
         return DataBatch(
             data,
@@ -81,10 +83,12 @@ class Collator:
         except ValueError as error:
             raise ValueError(f"{error}; label_dtype=None keeps labels as they are stored") from None
 
-    def _collated(self, rows: Rows) -> tuple[list[Any], tuple[str, ...] | None, str]:
+    def _collated(self, rows: Rows, channels_first: bool) -> tuple[list[Any], tuple[str, ...] | None, str]:
         collate = self._options.collate
         if isinstance(collate, Stack):
             return list(rows.columns.values()), tuple(rows.columns), rows.form
+        if isinstance(collate, DetectionCollate):
+            return collate.images_and_targets(rows, channels_first), ("images", "targets"), "tuple"
         made = collate(as_samples(rows.form, rows.columns))
         if isinstance(collate, NoOpCollate):
             return made, None, rows.form

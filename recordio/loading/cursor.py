@@ -16,6 +16,7 @@ class Supplier(NamedTuple):
 
     # Of an epoch and its steps.
     prefetch: Callable[[int, range], Prefetcher]
+    # With no `deliver`, the step is passed over.
     take: Callable[[Prefetcher], Made]
     # Told of each batch, and of the seconds that the loop waited for it and worked before asking.
     account: Callable[["Cursor", DataBatch, float, float], None]
@@ -34,6 +35,8 @@ class Cursor:
         prefetcher, self._prefetcher = self._prefetcher, None
         self._ready: list[Any] | None = None  # The next batch, made but not yet taken.
         self.epoch, self.steps, self.taken, self.ended = epoch, steps, 0, False
+        # Whether a loop has begun since this place was set, even if it has taken nothing yet.
+        self.begun = False
         self.skipped_by_step: dict[int, list[CorruptRecordError]] = {}
         self._delivered_at: float | None = None
         if prefetcher:
@@ -77,7 +80,7 @@ class Cursor:
         return vars(self) | idle | own
 
     def _make_ready(self, supplier: Supplier, asked: float) -> list[Any] | None:
-        """None if a signal handler or another thread stopped the work meanwhile."""
+        """None if the step is passed over, or a signal handler or another thread stopped the work."""
         left, prefetcher = self.left, self._prefetcher
         if not left:
             self.ended = True
@@ -91,12 +94,14 @@ class Cursor:
             if not prefetcher.stopped:
                 raise
             return None
-        assert deliver is not None
-        ready, now = [deliver()], time.perf_counter()
+        ready, now = [deliver()] if deliver else None, time.perf_counter()
         if self._prefetcher is not prefetcher:
             return None
         if skipped:
             self._note_skipped(left[0], skipped)
+        if ready is None:
+            self.taken += 1
+            return None
         self._ready = ready
         supplier.account(self, batch, now - asked, max(0, asked - (self._delivered_at or asked)))
         self._delivered_at = now

@@ -36,6 +36,9 @@ class Dataset(Sequence[Any]):
     docs/reference.md explains each option.
     """
 
+    # How often `transform` has been assigned, by which a loader notices a new one.
+    revision = 0
+
     @suggesting({})
     def __init__(
         self,
@@ -83,7 +86,7 @@ class Dataset(Sequence[Any]):
     @transform.setter
     def transform(self, transform: Any) -> None:
         self._own_plan = None if transform is None else self._planned(transform)
-        self._transform = transform
+        self._transform, self.revision = transform, self.revision + 1
 
     @property
     def kind(self) -> str:

@@ -21,6 +21,7 @@ def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:
     tuple or dict of those. The result has the same form, with NumPy arrays, and no filler.
     With several parts, every rank must call this, and every rank gets the whole result.
     """
+    loader = getattr(loader, "unprepared", loader)  # As `recordio.accelerate.prepare` wraps it.
     if not isinstance(loader, RecordIter):
         raise TypeError(
             f"gather takes a RecordIter or one of recordio's Loaders, not {type(loader).__name__}"
@@ -36,7 +37,8 @@ def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:
     loader.reset()
     if loader.state_dict()["consumed"]:  # It was resumed in mid-epoch.
         loader.set_epoch(loader.epoch + 1)
-    steps = [_step(loader, given, function) for given in loader]
+    loop = loader.loop(with_filler_batches=True) if isinstance(loader, Adapter) else loader
+    steps = [_step(loader, given, function) for given in loop]
     if exchange:
         # Ranks that share a part, as when a model is split among them, bring the same rows.
         message = pack_fields({"part": schedule.part_index, "steps": steps})
@@ -58,7 +60,7 @@ def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:
 
 def _step(loader: RecordIter, given: Any, function: Callable[[Any], Any]) -> dict[str, Any]:
     batch: Any = loader.batch if isinstance(loader, Adapter) else given
-    # A rank with no rows runs the function too, since a model may need all its ranks in every call.
+    # A rank with no real rows runs the function on filler, as a model may need all its ranks in each call.
     outputs = _real_rows(function(given), batch, getattr(loader, "own_rows", None))
     return {"positions": batch.position[: batch.size], "outputs": outputs}
 

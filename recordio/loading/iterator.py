@@ -4,6 +4,8 @@ import copy
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from recordio import workers
@@ -11,7 +13,7 @@ from recordio.arguments import at_least, keywords_of, suggesting
 from recordio.batch import DataBatch, DataDesc
 from recordio.buffers import BufferPool
 from recordio.cores import default_threads
-from recordio.errors import CorruptRecordError
+from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.lazy import cached_property
 from recordio.loading import state as states
 from recordio.loading.builder import BatchBuilder
@@ -19,7 +21,7 @@ from recordio.loading.collator import Collator
 from recordio.loading.cursor import Cursor, Loop, Supplier
 from recordio.loading.dataset import Channels, Dataset
 from recordio.loading.options import OTHER_LOADERS_NAMES, Options, split_options
-from recordio.loading.prefetch import Made, Prefetcher, Producer
+from recordio.loading.prefetch import Made, Prefetcher, Producer, make_batches
 from recordio.loading.stats import Stats
 from recordio.order import Chunks, LastBatch, Schedule
 
@@ -103,10 +105,10 @@ class RecordIter:
         else:
             self._threads = self._threads or default_threads()
             self.dataset = Dataset(source, **self._opening) if self._owns_dataset else source
-        self._options, self.stats = self._completed(self._options), Stats()
-        self._closed, self._lock = False, workers.Lock()
-        self._connect()
-        self._cursor = self._cursor_at(0, self.schedule.steps())
+        self.stats, self._closed, self._lock = Stats(), False, workers.Lock()
+        self._running: set[Prefetcher] = set()
+        self._connect(self._completed(self._options), self.dataset)
+        self._cursor = self._cursor_at(0, range(0))
         self._go_to(at_least("epoch", epoch, 0))
 
     def next(self) -> DataBatch:
@@ -114,6 +116,16 @@ class RecordIter:
         return self._next(self._cursor)
 
     __next__ = next
+
+    def next_as(self, convert: Callable[[DataBatch], Any]) -> Any:
+        """`convert(self.next())`, except that an interrupt in `convert` does not lose the batch."""
+        self._check_open()
+        self._refresh()
+
+        def take(prefetcher: Prefetcher) -> Made:
+            return prefetcher.take(lambda batch: partial(convert, batch), send_next=False)
+
+        return self._cursor.next(Supplier(self._prefetch, take, self._account))
 
     def __iter__(self) -> Iterator[DataBatch]:
         with self._lock:
@@ -123,7 +135,7 @@ class RecordIter:
 
     def __len__(self) -> int:
         """The steps in a whole epoch, the same on every part."""
-        return len(self._producer.schedule.steps())
+        return len(self.schedule.steps())
 
     def reset(self) -> None:
         """Start the next epoch, unless nothing has been read from this one."""
@@ -134,10 +146,39 @@ class RecordIter:
         elif cursor.used:
             self._go_to(cursor.epoch + 1)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Go to the start of an epoch. Straight after `load_state_dict`, its own epoch keeps the place."""
-        if at_least("epoch", epoch, 0) != self.epoch or self._cursor.used:
-            self._go_to(int(epoch))
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
+        """Go to the start of an epoch, or past its first `step` batches.
+
+        Straight after `load_state_dict`, its own epoch with no `step` keeps the place.
+        """
+        epoch = at_least("epoch", epoch, 0)
+        if step is not None:
+            self._go_to(epoch, self.schedule.steps()[at_least("step", step, 0) :].start)
+        elif epoch != self.epoch or self._cursor.used:
+            self._go_to(epoch)
+
+    def set_transform(self, transform: Any) -> None:
+        """Take another recipe from the next batch on. The place and the order stay as they are."""
+        self._check_open()
+        options, dataset = replace(self._options, transform=transform), self.dataset
+        if self._service is not None:
+            from recordio.loading import client
+
+            dataset = client.open_served(dataset, options, self._opening, self._service)
+            if dataset.fingerprint != self.dataset.fingerprint:
+                raise RecordIOError(
+                    f"{', '.join(dataset.names)} has changed on the server; make a new loader"
+                )
+        self._reconnect(options, dataset)
+
+    @property
+    def transform(self) -> Any:
+        """The loader's own recipe, which runs after its dataset's. Assigning it is `set_transform`."""
+        return self._options.transform
+
+    @transform.setter
+    def transform(self, transform: Any) -> None:
+        self.set_transform(transform)
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON that counts the batches delivered. After an epoch's last, it means the next epoch."""
@@ -157,6 +198,11 @@ class RecordIter:
     @property
     def epoch(self) -> int:
         return self._cursor.epoch
+
+    @property
+    def steps_left(self) -> int:
+        """How many of this epoch's batches are still to come."""
+        return len(self._cursor.left)
 
     @property
     def skipped(self) -> list[CorruptRecordError]:
@@ -186,10 +232,12 @@ class RecordIter:
 
     @property
     def provide_data(self) -> list[DataDesc]:
+        self._refresh()
         return [desc for desc in self._described if desc.name != "softmax_label"]
 
     @property
     def provide_label(self) -> list[DataDesc]:
+        self._refresh()
         return [desc for desc in self._described if desc.name == "softmax_label"]
 
     def join(self) -> None:
@@ -214,29 +262,41 @@ class RecordIter:
         return f"RecordIter({self.dataset!r}, batch_size={self.batch_size}, epoch={self.epoch})"
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("_producer", "_collator", "_running")
-        }
+        made_again = ("_producer", "_collator", "_running")
+        state = {name: value for name, value in vars(self).items() if name not in made_again}
         return state | {"_cursor": copy.copy(self._cursor)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._connect()
+        vars(self).update(state, _running=set())
+        self._connect(self._options, self.dataset)
 
-    def _connect(self) -> None:
+    def _connect(self, options: Options, dataset: Any) -> None:
+        """Make batches with these from now on. If they are refused, nothing changes."""
+        producer: Producer
         if self._service is None:
-            self._producer: Producer = BatchBuilder(
-                self.dataset, self._options, self._threads or 1, self.stats, self._pool()
-            )
+            revision = dataset.revision
+            producer = BatchBuilder(dataset, options, self._threads or 1, self.stats, self._pool())
         else:
             from recordio.loading.client import Client
 
-            given = self.dataset, self._options, self._opening, self._service
-            self._producer = Client(*given, self._threads, self.stats, self._pool())
-        self._collator = Collator(self._options, self._producer.pipeline, self._keeps_filler)
-        self._running: set[Prefetcher] = set()
+            given = dataset, options, self._opening, self._service
+            revision, producer = None, Client(*given, self._threads, self.stats, self._pool())
+        self._collator = Collator(options, producer.pipeline, self._keeps_filler)
+        self._options, self.dataset, self._producer, self._revision = options, dataset, producer, revision
+
+    def _reconnect(self, options: Options, dataset: Any) -> None:
+        """As `_connect`, and drop the batches that were made ahead. Every loop keeps its place."""
+        with self._lock:
+            old = self._producer
+            self._connect(options, dataset)
+            vars(self).pop("_described", None)
+        self._stop(workers.GRACE_SECONDS)
+        old.close()
+
+    def _refresh(self) -> None:
+        """Follow a change of the dataset's transform."""
+        if self._revision is not None and self._revision != self.dataset.revision:
+            self._reconnect(self._options, self.dataset)
 
     def _completed(self, options: Options) -> Options:
         """The options, with any that depend on the dataset."""
@@ -250,25 +310,26 @@ class RecordIter:
         return Cursor(epoch, steps, self._options.max_skipped)
 
     def _go_to(self, epoch: int, consumed: int = 0) -> None:
-        self._cursor.move(epoch, self.schedule.steps(consumed))
+        self._cursor.move(epoch, self._producer.schedule.steps(consumed))
         self._skipped_by_step = self._cursor.skipped_by_step
 
     def _leave_loop(self) -> None:
         """A loop that is under way keeps its cursor, and this iterator goes on with a copy."""
         if self._cursor.in_loop:
             self._cursor = copy.copy(self._cursor)
-            self._cursor.ended = not self._cursor.taken
+            self._cursor.ended = self._cursor.begun and not self._cursor.taken
 
     def _claim(self) -> Cursor:
         with self._lock:
             if self._cursor.in_loop:
                 self._leave_loop()
                 self.reset()
-            self._cursor.in_loop = True
+            self._cursor.in_loop = self._cursor.begun = True
             return self._cursor
 
     def _next(self, cursor: Cursor) -> Any:
         self._check_open()
+        self._refresh()
         return cursor.next(Supplier(self._prefetch, self._take, self._account))
 
     def _check_open(self) -> None:
@@ -277,9 +338,9 @@ class RecordIter:
 
     def _prefetch(self, epoch: int, steps: range, stats: Stats | None = None) -> Prefetcher:
         self._check_open()
-        return Prefetcher(
-            self._producer.start(epoch, steps), self._collator, steps, stats or self.stats, self._running
-        )
+        run = self._producer.start(epoch, steps)
+        make = partial(make_batches, run.render, self._collator, stats or self.stats)
+        return Prefetcher(run, make, steps, self._running)
 
     def _take(self, prefetcher: Prefetcher) -> Made:
         return prefetcher.take(_unchanged, send_next=False)

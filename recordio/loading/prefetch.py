@@ -6,7 +6,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from recordio import workers
@@ -60,17 +59,16 @@ class Prefetcher:
     def __init__(
         self,
         run: Run,
-        collate: Callable[[RenderedStep], DataBatch],
+        make: Callable[[range], list[Made | Exception]],
         steps: range,
-        stats: Stats,
         running: set["Prefetcher"],
     ) -> None:
-        """It is in `running` until it is stopped."""
+        """`make` does one job, as `make_batches` does. This is in `running` until it is stopped."""
         self._run, self._running = run, running
         self._pool, self._pid = workers.Pool(self._run.threads), os.getpid()
         size = self._run.steps_a_job
         jobs = (steps[at : at + size] for at in range(0, len(steps), size))
-        self._results = self._pool.map(partial(_job, run.render, collate, stats), jobs, self._run.jobs_ahead)
+        self._results = self._pool.map(make, jobs, self._run.jobs_ahead)
         self._made: deque[Made | Exception] = deque()
         self._left = steps
 
@@ -118,7 +116,7 @@ class Prefetcher:
         self._running.discard(self)
 
 
-def _job(
+def make_batches(
     render: Callable[[Sequence[int]], list[RenderedStep]],
     collate: Callable[[RenderedStep], DataBatch],
     stats: Stats,

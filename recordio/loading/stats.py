@@ -34,6 +34,13 @@ class Stats:
             self.reading += reading
             self.decoding += decoding
 
+    def merge(self, other: "Stats") -> None:
+        """Add the work that another process has done."""
+        self.add_work(other.reading, other.decoding)
+
+    def clear(self) -> None:
+        vars(self).update(vars(Stats()))
+
     def add_batch(self, samples: int, waiting: float, working: float) -> None:
         self.batches += 1
         self.samples += samples

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from recordio import Dataset, RecordIter
+from recordio import transforms as T
 from tests.support import contents
 
 
@@ -34,6 +35,39 @@ def test_a_capped_loop_sees_new_data_each_time(forty):
     batches = RecordIter(forty, 4, shuffle=True)
     assert len({tuple(next(iter(batches)).index) for _ in range(3)}) == 3
     assert batches.epoch == 2
+
+
+def test_it_starts_at_the_epoch_and_step_that_are_given(forty):
+    third = list(map(contents, RecordIter(forty, 8, shuffle=True).batches(3)))
+    batches = RecordIter(forty, 8, shuffle=True, epoch=3)
+    assert list(map(contents, batches)) == third and next(iter(batches)) and batches.epoch == 4
+    batches.set_epoch(3, step=2)
+    assert batches.steps_left == 3 and list(map(contents, batches)) == third[2:]
+
+
+@pytest.mark.parametrize("how", ["method", "attribute", "dataset"])
+def test_a_new_recipe_holds_from_the_next_batch(forty, how):
+    small, large = T.RandomResizedCrop(2), [T.RandomResizedCrop(5), T.ToTensor()]
+    before, after = (RecordIter(forty, 4, shuffle=True, transform=each) for each in (small, large))
+    dataset = Dataset(forty, small if how == "dataset" else None)
+    batches = RecordIter(dataset, 4, shuffle=True, transform=None if how == "dataset" else small)
+    assert batches.provide_data == before.provide_data
+    loop = iter(batches)
+    found = list(islice(loop, 3))
+    if how == "method":
+        batches.set_transform(large)
+    else:
+        (dataset if how == "dataset" else batches).transform = large
+    assert list(map(contents, [*found, *loop])) == list(map(contents, [*list(before)[:3], *list(after)[3:]]))
+    assert list(map(contents, batches)) == list(map(contents, after))
+    assert batches.provide_data == after.provide_data
+
+
+def test_a_recipe_that_is_refused_changes_nothing(ten):
+    batches = RecordIter(ten, 4, data_shape=(3, 2, 2))
+    with pytest.raises(ValueError, match="data_shape is"):
+        batches.set_transform(T.CenterCrop(3))
+    assert batches.transform is None and batches.next().data[0].shape == (4, 3, 2, 2)
 
 
 def test_a_peek_on_one_rank_keeps_ranks_together(forty):

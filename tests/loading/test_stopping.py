@@ -9,7 +9,7 @@ from itertools import islice
 
 import pytest
 
-from recordio import Chunks, RecordIter
+from recordio import Chunks, RecordIter, mx
 from tests.support import ROOT
 
 
@@ -44,25 +44,42 @@ def alarms():
     quiet()
 
 
-@pytest.mark.parametrize("shuffle", [True, Chunks(3, 2)])
-def test_a_loop_that_goes_on_after_an_interrupt_misses_nothing(forty, alarms, shuffle):
-    batches, (soon, quiet), interrupts = RecordIter(forty, 1, shuffle=shuffle), alarms, 0
+def plain(path, shuffle):
+    batches = RecordIter(path, 1, shuffle=shuffle)
+    return lambda: iter(batches), lambda batch: batch.position.tolist()
+
+
+def pytorchs(path, shuffle):
+    batches = pytest.importorskip("recordio.torch").Loader(path, 1, shuffle=shuffle)
+    return lambda: iter(batches), lambda batch: batch[1].tolist()
+
+
+def mxnets(path, shuffle):
+    batches = mx.io.ImageRecordIter(path_imgrec=path, batch_size=1, data_shape=(3, 4, 4), shuffle=shuffle)
+    return lambda: batches.reset() or batches, lambda batch: [int(batch.index[0]) - 1000]
+
+
+@pytest.mark.parametrize(
+    ("face", "shuffle"), [(plain, True), (plain, Chunks(3, 2)), (pytorchs, True), (mxnets, True)]
+)
+def test_a_loop_that_goes_on_after_an_interrupt_misses_nothing(forty, alarms, face, shuffle):
+    (begin, numbers), (soon, quiet), interrupts = face(forty, shuffle), alarms, 0
 
     def interrupt():
         raise KeyboardInterrupt
 
     while interrupts < 40:
-        loop, seen = iter(batches), []
+        loop, seen = begin(), []
         soon(interrupt)
         while True:
             try:
                 for batch in loop:
-                    seen += batch.position.tolist()
+                    seen.append(batch)
                 break
             except KeyboardInterrupt:
                 interrupts += 1
         quiet()
-        assert sorted(seen) == list(range(40))
+        assert sorted(n for batch in seen for n in numbers(batch)) == list(range(40))
 
 
 def test_a_signal_handler_may_save_and_close(forty, alarms):

@@ -95,9 +95,7 @@ class _RecordsIter(SingleIter):
         return len(self.loader)
 
     def _take(self) -> DataBatch:
-        batch = self.loader.next()
-        images, labels = batch.data
-        return DataBatch([images.view(NDArray)], [labels.view(NDArray)], batch.pad, batch.index)
+        return self.loader.next_as(_as_mxnets)
 
 
 class ImageRecordIter(_RecordsIter):
@@ -148,6 +146,11 @@ class ImageDetRecordIter(_RecordsIter):
         length = DETECTION_PREFIX + max(p.label_pad_width, widest)
         label = DetectionLabel(length=length, channels=p.data_shape[0], fill=p.label_pad_value)
         self._start(p, samples, Detected(p.label_width, listed, label), steps, length)
+
+
+def _as_mxnets(batch: Any) -> DataBatch:
+    images, labels = batch.data
+    return DataBatch([images.view(NDArray)], [labels.view(NDArray)], batch.pad, batch.index)
 
 
 def _open(p: Parameters) -> RecordSamples:
