@@ -296,10 +296,9 @@ def shorten_switch_interval(user: object) -> None:
 
 
 def restore_switch_interval(user: object) -> None:
-    if user in _wanting_short_interval:
-        _wanting_short_interval.discard(user)
-        if not _wanting_short_interval and _switch_interval() == _SHORT_INTERVAL:
-            sys.setswitchinterval(_USUAL_INTERVAL / 1e6)
+    if _wanting_short_interval == {user} and _switch_interval() == _SHORT_INTERVAL:
+        sys.setswitchinterval(_USUAL_INTERVAL / 1e6)
+    _wanting_short_interval.discard(user)
 
 
 def _switch_interval() -> int:
