@@ -8,6 +8,7 @@ import io
 import json
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -23,6 +24,7 @@ _MARKS = "\t;|,"  # A comma is the last to be taken for the separator, as it may
 _NOT_DATA = PADDING + _MARKS + '"'
 # Not every line that begins with #: a spreadsheet's #REF! in place of a number must not drop the row.
 _COMMENT = re.compile(r"#+( |$)|#\d+\s|```").match
+_QUOTED = '(?:[^"]|"")*+'
 _THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2},\d{3}(?!\d)").search
 
 
@@ -39,8 +41,9 @@ class Table:
     """Iterating gives the cells of each row, without quotes, padding or empty cells at the end.
 
     Empty rows and comments are passed over, and so are the lines above the first row for which `is_title`
-    is true, which are kept in `titles`. A row is one line. `number` and `line` are those of the last read.
-    To parse clean stretches in bulk, go through `blocks()`, and call `took` or `cells` for their lines.
+    is true, which are kept in `titles`. A row is one line, unless `line_breaks` lets quotes hold several.
+    `number` and `line` are those of the last read. To parse clean stretches in bulk, go through `blocks()`,
+    and call `took` or `cells` for their lines.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class Table:
         stream: "io.BufferedReader[Any] | None" = None,
         encoding: str | None = None,
         comments: bool = True,
+        line_breaks: bool = False,
         longest_line: int = MAX_LIST_LINE_BYTES,
     ) -> None:
         """Reads `stream` if given. Bytes that are not UTF-8 stay as they are, as in the names of files."""
@@ -59,6 +63,7 @@ class Table:
         self.titles: list[str] = []
         self.ended = True  # False once a last line with no line break has been read.
         self._is_title, self._comments, self._longest = is_title, comments, longest_line
+        self._line_breaks = line_breaks
         stream = stream or open(path, "rb")  # noqa: SIM115
         encoding = encoding or json.detect_encoding(stream.peek(4)[:4])
         self._text = io.TextIOWrapper(stream, encoding, "surrogateescape")
@@ -70,7 +75,22 @@ class Table:
         self._text.close()
 
     def __iter__(self) -> Iterator[list[str]]:
-        return filter(None, map(self.cells, self.lines()))
+        blocks = self.blocks()
+        for block in blocks:
+            if self._is_plain(block):
+                for self.number, self.line in enumerate(block[:-1].split("\n"), self.number + 1):  # noqa: B020
+                    self.rows += 1
+                    yield self.line.split(self.separator)
+                continue
+            lines = deque(block[:-1].split("\n"))
+            while lines:
+                line, first = self._take(lines), self.number
+                if self._line_breaks and '"' in line and self.separator not in ("", " "):
+                    line = self._with_continuations(line, lines, blocks)
+                self.number, last = first, self.number
+                if cells := self.cells(line):
+                    yield cells
+                self.number = last
 
     def blocks(self, size: int = 1 << 17) -> Iterator[str]:
         """Runs of whole lines, each with a line feed. One that the file does not end is a run by itself."""
@@ -95,10 +115,9 @@ class Table:
     def lines(self) -> Iterator[str]:
         """Each line as it is, for a file that has no cells."""
         for block in self.blocks():
-            for self.number, self.line in enumerate(block[:-1].split("\n"), self.number + 1):  # noqa: B020
-                if "\0" in self.line:
-                    raise self.error("binary data, so this is not a text file")
-                yield self.line
+            lines = deque(block[:-1].split("\n"))
+            while lines:
+                yield self._take(lines)
 
     def rows_in(self, block: str) -> Iterator[list[str]]:
         for self.number, line in enumerate(block[:-1].split("\n"), self.number + 1):  # noqa: B020
@@ -118,22 +137,11 @@ class Table:
             self.titles = [*self.titles[-9:], line]
             return None
         self.rows += 1
-        separator = self.separator = self.separator or _separator(line)
-        if separator == " ":
-            return [cell[1:-1] if cell[0] == cell[-1] == '"' else cell for cell in line.split()] or [line]
-        if '"' not in line:
-            cells = whole_line.split(separator)
-        else:
-            try:
-                [cells] = csv.reader(
-                    [whole_line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True
-                )
-            except csv.Error as error:
-                raise self.error(str(error)) from None
-        cells = [cell.strip(PADDING) for cell in cells]
-        while len(cells) > 1 and not cells[-1]:
-            cells.pop()
-        return cells
+        self.separator = self.separator or separator_of(line)
+        try:
+            return split(whole_line, self.separator)
+        except csv.Error as error:
+            raise self.error(str(error)) from None
 
     def error(self, cause: str) -> TableError:
         """About the last line that was read."""
@@ -142,8 +150,57 @@ class Table:
         error.cause = message
         return error
 
+    def _take(self, lines: deque[str]) -> str:
+        self.number, self.line = self.number + 1, lines.popleft()
+        if "\0" in self.line:
+            raise self.error("binary data, so this is not a text file")
+        return self.line
 
-def _separator(line: str) -> str:
+    def _is_plain(self, block: str) -> bool:
+        """Whether every line is a row whose cells need only be split."""
+        mark, block = self.separator, "\n" + block
+        if mark in ("", " ") or not self.rows:
+            return False
+        odd = ['"', "\0", "\n#", "\n`", *self.titles, mark + "\n", *(f"\n{each}" for each in _NOT_DATA)]
+        for pad in set(PADDING) - {mark, "\n"}:
+            odd += [pad + mark, mark + pad, pad + "\n"] * (pad in block)
+        return not any(each in block for each in odd)
+
+    def _with_continuations(self, line: str, lines: deque[str], blocks: Iterator[str]) -> str:
+        """The row that begins with `line`. A stray quote must not swallow the rows after it."""
+        mark, first, parts, size = re.escape(self.separator), self.number, [line], len(line)
+        opens = rf'(?:(?> *"{_QUOTED}"[^{mark}]*|(?! *")[^{mark}]*){mark})*+ *"{_QUOTED}'
+        is_open = re.fullmatch(opens, line.lstrip("\ufeff"))
+        while is_open:
+            if not lines and (block := next(blocks, None)):
+                lines += block[:-1].split("\n")
+            if lines and size <= self._longest:
+                parts.append(more := self._take(lines))
+                size += len(more) + 1
+                if re.match(rf'{_QUOTED}(?:$|" *(?:$|{mark}))', more):
+                    is_open = re.fullmatch(opens, '"' + more)
+                    continue
+            self.number, self.line = first, line
+            raise self.error("a quote opens here and is never closed; inside quotes, write a quote twice")
+        return "\n".join(parts)
+
+
+def split(line: str, separator: str) -> list[str]:
+    """A line's cells, without quotes, padding or empty cells at the end. Raises `csv.Error`."""
+    if separator == " ":
+        words = re.findall(r'"[^"]+"(?!\S)|\S+', line.strip(PADDING))
+        return [cell[1:-1] if cell[0] == cell[-1] == '"' else cell for cell in words] or [line]
+    if '"' not in line:
+        cells = line.split(separator)
+    else:
+        [cells] = csv.reader([line.lstrip("\ufeff")], delimiter=separator, skipinitialspace=True)
+    cells = [cell.strip(PADDING) for cell in cells]
+    while len(cells) > 1 and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def separator_of(line: str) -> str:
     """A tab; else the mark that sets off a number at either end, as names may hold the others; else any."""
     if "\t" in line:
         return "\t"

@@ -59,7 +59,7 @@ class Job:
         self._write_images(items, count)
 
     def pack_list(self, path: str, root: str, renumber: bool = False, max_labels: int | None = None) -> None:
-        details = read_details(path)
+        details = read_details(path, Opening())
         # Extras are found by a row's index, so indexes must be unique even if they are then renumbered.
         has_extras = any(detail.trailer for detail in details.records.values())
         total, widest = _check_list(path, self.summary.notes, unique=has_extras or not renumber)
@@ -144,7 +144,7 @@ class Job:
     def _list_items(
         self, path: str, root: str, rows: Iterable[Row], details: Details, widest: int | None
     ) -> Iterator[Item]:
-        locate = Locator(root, self.summary.notes)
+        locate = Locator(root, Opening(allow_outside=True, notes=self.summary.notes))
         for row in rows:
             labels = row.labels[:widest]
             detail = details.records.get(row.id) or Detail(row.id, row.id, 0, False, self._trailer(row.path))
@@ -153,7 +153,7 @@ class Job:
                 header = pack_header(labels if labels[1:] or detail.array_label else labels[0], *detail[1:3])
             except ValueError as error:
                 raise RecordIOError(f"{name}: {error}.") from None
-            yield Item(name, locate(row.path), detail.key, header, detail.trailer)
+            yield Item(name, locate.whole(locate(row.path)), detail.key, header, detail.trailer)
 
     def _tar_items(self, groups: Iterable[webdataset.Group]) -> Iterator[Item]:
         for key, group in enumerate(groups, self._first_key()):

@@ -11,6 +11,8 @@ import msgpack
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_MSGPACK_ITEMS, MAX_RECORD_BYTES
 from recordio.sources.lists import Row
+from recordio.sources.options import Opening
+from recordio.storage.files import is_web
 
 _VERSION = 1
 _RAW = "surrogateescape"  # A key need not be UTF-8.
@@ -45,11 +47,11 @@ def details_path(list_path: str) -> str:
     return os.path.splitext(list_path)[0] + ".details"
 
 
-def read_details(list_path: str) -> Details:
+def read_details(list_path: str, opening: Opening, records: bool = True) -> Details:
     path = details_path(list_path)
-    if not os.path.exists(path):
+    if is_web(path) or not opening.optional(path):
         return Details()
-    with open(path, "rb") as file:
+    with opening.stream(path) as file:
         items = msgpack.Unpacker(
             file, max_buffer_size=MAX_RECORD_BYTES, max_array_len=MAX_MSGPACK_ITEMS, unicode_errors=_RAW
         )
@@ -58,7 +60,7 @@ def read_details(list_path: str) -> Details:
             if head["version"] != _VERSION:
                 raise ValueError(f"version {head['version']}")
             details = Details(head["classes"], head["faces"])
-            while (row := items.unpack()) is not None:
+            while records and (row := items.unpack()) is not None:
                 index, key, is_text, *rest = row
                 details.records[index] = Detail(key if is_text else int(key), *rest)
         except (msgpack.UnpackException, ValueError, TypeError, KeyError) as error:

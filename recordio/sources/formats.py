@@ -22,7 +22,11 @@ FORMATS = {
     "folder": Format("a folder of images", "folders", ("classes",)),
     "masks": Format("images beside masks", "folders"),
     "captions": Format("images beside captions", "folders", ("classes",)),
-    "table": Format("a table", "tables.opening", (*_PATHS, "image", "label", "classes")),
+    "table": Format(
+        "a table",
+        "tables.opening",
+        (*_PATHS, "image", "label", "classes", "kind", "label_width", "box_units"),
+    ),
     "tar": Format("tar files", "tar.opening", ("kind", "image", "label", "classes")),
     "parquet": Format("Parquet files", "parquet.opening", ("kind", *_PATHS, "image", "label", "classes")),
     "tfrecord": Format("TFRecord files", "tfrecord.opening", ("kind", "decode", "image", "label", "classes")),

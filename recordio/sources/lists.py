@@ -1,16 +1,17 @@
 """`.lst` files: an index, labels and a path on each line, as im2rec writes them and as people save them."""
 
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from recordio.errors import RecordIOError
 from recordio.sources.trees import IMAGE_SUFFIXES
 from recordio.tables import NUMBER, PADDING, Table, has_no_number, is_number, plain_numbers, without_decimals
 
 _EXPECTED = "A line is an index, one or more labels and a path, with tabs between them."
-_IMAGE_NAME = re.compile("|".join(rf"\{suffix}\b" for suffix in sorted(IMAGE_SUFFIXES)), re.IGNORECASE)
+IMAGE_NAME = re.compile("|".join(rf"\{suffix}\b" for suffix in sorted(IMAGE_SUFFIXES)), re.IGNORECASE)
 _LEADING_NUMBERS = re.compile(rf"(?:{NUMBER}\s+)+")
 _LABEL_TITLE = re.compile(r"\W*(label|class|target|category)", re.IGNORECASE)
 
@@ -22,13 +23,13 @@ class Row(NamedTuple):
     line: int = 0
 
 
-def read_list(path: str | os.PathLike[str]) -> Iterator[Row]:
+def read_list(path: str | os.PathLike[str], stream: "io.BufferedReader[Any] | None" = None) -> Iterator[Row]:
     """Each row of a list, in order. A line that is not a row, a title, a comment or blank is an error.
 
-    Fields may also be separated by commas, semicolons, bars or spaces. Caffe's `path label` rows
-    are numbered from 0.
+    Fields may also be separated by commas, semicolons, bars or spaces. Caffe's `path label` rows, and
+    InsightFace's `aligned path identity ...`, are numbered from 0.
     """
-    with Table(path, _is_title) as table:
+    with Table(path, _is_title, stream=stream) as table:
         for fields in table:
             separator = table.separator
             if separator == " " or (separator == "\t" and "\t" not in table.line):
@@ -38,9 +39,12 @@ def read_list(path: str | os.PathLike[str]) -> Iterator[Row]:
             try:
                 if table.rows == 1:
                     path_first = not is_number(fields[0])
+                    of_faces = _is_face_row(fields)
                     if table.titles and not path_first and _LABEL_TITLE.match(table.titles[-1]):
                         raise ValueError("the heading puts a label first, where the index belongs")
-                if path_first:
+                if of_faces:
+                    yield _face_row(fields, separator, table.rows - 1, table.number)
+                elif path_first:
                     yield _caffe_row(fields, separator, table.rows - 1, table.number)
                 else:
                     yield _row(fields, separator, table.number, table.ended)
@@ -63,7 +67,8 @@ def _is_title(line: str) -> bool:
     """Whether a line above the first row can be passed over without losing an image."""
     words = line.split() or [""]
     spaced_row = any(map(is_number, (words[0], words[-1]))) and re.search(r"\w[/\\.]\w", line)
-    return has_no_number(line) and not (_IMAGE_NAME.search(line) or spaced_row)
+    is_count = line.isdecimal()  # As CelebA's lists begin.
+    return is_count or (has_no_number(line) and not (IMAGE_NAME.search(line) or spaced_row))
 
 
 def _split_at_spaces(line: str) -> list[str]:
@@ -89,7 +94,7 @@ def _row(fields: Sequence[str], separator: str, number: int, ended: bool) -> Row
         raise ValueError("the path is blank")
     if fields[-1][-1:].isdigit() and is_number(fields[-1]):
         raise ValueError("the last field is a number, not a path")
-    return Row(_index(fields[0]), tuple([_label(x, separator) for x in fields[1:-1]]), fields[-1], number)
+    return Row(_index(fields[0]), tuple([label_of(x, separator) for x in fields[1:-1]]), fields[-1], number)
 
 
 def _caffe_row(fields: Sequence[str], separator: str, index: int, number: int) -> Row:
@@ -99,9 +104,25 @@ def _caffe_row(fields: Sequence[str], separator: str, index: int, number: int) -
         raise ValueError("a path with no label")
     if is_number(fields[0]):
         raise ValueError("this line begins with a number, where those above begin with a path")
-    if _IMAGE_NAME.search(fields[-1]):
+    if IMAGE_NAME.search(fields[-1]):
         raise ValueError(f"the index {fields[0]!r} is not a number")
-    return Row(index, tuple([_label(x, separator) for x in fields[1:]]), fields[0], number)
+    return Row(index, tuple([label_of(x, separator) for x in fields[1:]]), fields[0], number)
+
+
+def _is_face_row(fields: Sequence[str]) -> bool:
+    """After the identity there may be a box, and then five landmarks."""
+    return (
+        len(fields) in (3, 7, 17)
+        and fields[0] in ("0", "1")
+        and bool(IMAGE_NAME.search(fields[1]))
+        and all(map(is_number, fields[2:]))
+    )
+
+
+def _face_row(fields: Sequence[str], separator: str, index: int, number: int) -> Row:
+    if not _is_face_row(fields):
+        raise ValueError("this is not InsightFace's `aligned path identity`, as the lines above are")
+    return Row(index, (label_of(fields[2], separator),), fields[1], number)
 
 
 def _index(text: str) -> int:
@@ -111,10 +132,10 @@ def _index(text: str) -> int:
     return int(whole)
 
 
-def _label(text: str, separator: str) -> float:
+def label_of(text: str, separator: str) -> float:
     if "," in text and separator != ";" and re.fullmatch(r"[-+]?\d+,\d{1,3}", text):
         raise ValueError(f"the comma in {text!r} could mark decimals, thousands or two labels: use a point")
-    plain = plain_numbers(text)
+    plain = text if "," not in text and text.isascii() else plain_numbers(text)
     try:
         return float(plain)
     except ValueError:

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from recordio.records.blocks import Block
 from recordio.sources.base import Source, spread_of
 from recordio.sources.columns import Column, Texts, digest, encode
 from recordio.sources.options import Opening
-from recordio.storage.files import is_url
+from recordio.storage.files import is_url, is_web
 from recordio.storage.whole_files import GAP, WholeFiles
 
-_URL = re.compile(rb"[A-Za-z][A-Za-z0-9+]+://").match
+_WHOLE = re.compile(rb"/|[A-Za-z][A-Za-z0-9+]+://").match
 # Asking for the size of every file would take minutes on a network's disk.
 _SIZES_IN_FINGERPRINT = 1024
+_MANY_REQUESTS = 10_000
 
 
 class LooseFiles(Source):
@@ -51,6 +53,10 @@ class LooseFiles(Source):
         self.files, self.columns, self.ids = dict(files), dict(columns), ids
         self.names = next(iter(self.files.values()))
         self._reader, self._closed = WholeFiles(opening.storage_options, opening.boundary), False
+        if is_url(root) and len(self) > _MANY_REQUESTS and not opening.packing:
+            opening.warn(
+                f"Each file of {name} takes two requests. `recordio pack` makes a copy that is read faster."
+            )
         sizes = self.file_sizes(spread_of(len(self), 0))
         self.mean_bytes = int(sizes.sum()) // max(1, int(np.count_nonzero(sizes)))
 
@@ -127,11 +133,13 @@ class LooseFiles(Source):
         """Each sample's files in turn."""
         root, paths = encode(self.root), [b""] * (len(positions) * len(self.files))
         for at, column in enumerate(self.files.values()):
+            names = column.encoded(positions)
+            if is_web(self.root):
+                names = [
+                    name if not name or _WHOLE(name) else quote(name[:-1]).encode() + b"\0" for name in names
+                ]
             paths[at :: len(self.files)] = [
-                name[:-1]
-                if not name or name[:1] == b"/" or (b"://" in name and _URL(name))
-                else root + name[:-1]
-                for name in column.encoded(positions)
+                (name if not name or _WHOLE(name) else root + name)[:-1] for name in names
             ]
         return paths
 

@@ -1,45 +1,96 @@
-"""Finding the file that a list names, though the list was written on another machine."""
+"""Finding the file that a table names, though the table was written on another machine."""
 
 import os
 import re
 from unicodedata import normalize
 
+from recordio.sources.options import Opening
+from recordio.sources.trees import IMAGE_SUFFIXES, has_suffix, stem
+from recordio.storage.files import is_url
+
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
 
 class Locator:
-    """Paths as written come first. Then backslashes are slashes, and a folder that is not here is `root`."""
+    """Paths as written come first. Then backslashes are slashes, and a folder that is not here is `root`.
 
-    def __init__(self, root: str, notes: list[str]) -> None:
-        self._root = os.path.join(root, "")
-        self._notes = notes
+    It gives paths from the root, unless they lie outside it. Those raise ValueError if they are not allowed.
+    """
+
+    def __init__(self, root: str, opening: Opening) -> None:
+        self.root, self._opening = os.path.join(root, ""), opening
+        self._whole_root = self.root if is_url(root) else os.path.join(os.path.abspath(root), "")
         self._foreign_root = ""
+        self._stems: dict[str, dict[str, list[str]]] = {}
+        self.outside = 0  # How many paths so far.
 
     def __call__(self, name: str) -> str:
-        if name.isascii():
-            return self._locate(name)
-        # macOS stores an accent apart from its letter, and other systems with it.
-        paths = [self._locate(form) for form in (name, normalize("NFC", name), normalize("NFD", name))]
-        return next(filter(os.path.exists, paths), paths[0])
+        if "\0" in name or "\n" in name:
+            raise ValueError("the path has a line break or a NUL in it, perhaps from a stray quote")
+        if name.isascii() or len(forms := {normalize("NFC", name), normalize("NFD", name)} - {name}) == 0:
+            path = self._locate(name)
+        else:
+            # macOS stores an accent apart from its letter, and other systems with it.
+            paths = [self._locate(form) for form in (name, *sorted(forms))]
+            path = paths[0] if is_url(self.root) else next(filter(self.exists, paths), paths[0])
+        if ".." in path or ":" in path or path[:1] == "/":
+            self._opening.check_inside(path, self.root)
+            self.outside += path.startswith(("/", "../")) or is_url(path)
+        return path
+
+    def of_id(self, name: str) -> str:
+        """As a call, for a name that may lack its extension. One that is not there stays as it is."""
+        path = self(name)
+        if has_suffix(path, IMAGE_SUFFIXES):
+            return path
+        folder, slash, own = path.rpartition("/")
+        found = self._images_in(folder + slash).get(normalize("NFC", own), [own])
+        if len(found) > 1:
+            raise ValueError(f"{name!r} could be {' or '.join(found)}; give it with its extension")
+        return folder + slash + found[0]
+
+    def whole(self, path: str) -> str:
+        return path if is_url(path) else os.path.join(self.root, path)
+
+    def exists(self, path: str) -> bool:
+        path, boundary = self.whole(path), self._opening.boundary
+        if is_url(path):
+            return self._opening.optional(path) is not None
+        return os.path.isfile(path) and (not boundary or boundary.holds(path))
+
+    def _images_in(self, folder: str) -> dict[str, list[str]]:
+        if folder not in self._stems:
+            stems = self._stems[folder] = dict[str, list[str]]()
+            if self._opening.is_folder(whole := self.whole(folder)):
+                for name in self._opening.top(whole).files:
+                    if has_suffix(name, IMAGE_SUFFIXES):
+                        stems.setdefault(normalize("NFC", stem(name)), []).append(name)
+        return self._stems[folder]
 
     def _locate(self, name: str) -> str:
-        if "\\" not in name and not _ABSOLUTE.match(name):
-            return self._root + name
-        if os.path.exists(as_written := os.path.join(self._root, name)):
-            return as_written
+        if "\\" not in name and name[:1] != "/" and ":" not in name:
+            return name
+        if name.startswith(self._whole_root):
+            return name[len(self._whole_root) :].lstrip("/")
+        may_be_read = self._opening.allow_outside or name[0] != "/"
+        if is_url(name) or (may_be_read and not is_url(self.root) and self.exists(name)):
+            return name
         name = name.replace("\\", "/")
         if _ABSOLUTE.match(name) and not self._foreign_root:
             self._find_foreign_root(name)
         # The whole list has one foreign root. Searched for alone, a missing file could match a namesake.
         if self._foreign_root and name.lower().startswith(self._foreign_root.lower()):
-            name = name[len(self._foreign_root) :]
-        return os.path.join(self._root, name)
+            return name[len(self._foreign_root) :]
+        return name
 
     def _find_foreign_root(self, name: str) -> None:
-        if os.path.isdir(os.path.dirname(name) + "/") and os.path.dirname(name) != "/":
+        folder, real_root = os.path.dirname(name), os.path.join(os.path.realpath(self.root), "")
+        # A folder that is here is meant, unless it is the root reached through a link.
+        is_here = not self._opening.boundary and folder != "/" and os.path.isdir(folder)
+        if is_here and not os.path.join(os.path.realpath(folder), "").startswith(real_root):
             return
         for slash in re.finditer("/+", name):
-            if os.path.isfile(self._root + name[slash.end() :]):
+            if ".." not in (rest := name[slash.end() :]).split("/") and self.exists(rest):
                 self._foreign_root = name[: slash.end()]
-                self._notes.append(f"Paths under {self._foreign_root} were read from {self._root}.")
+                self._opening.notes.append(f"Paths under {self._foreign_root} were read from {self.root}.")
                 return

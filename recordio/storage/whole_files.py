@@ -3,11 +3,12 @@
 import errno
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from recordio import native
 from recordio.buffers import BufferPool
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_RECORD_BYTES, MAX_SERVED_BATCH_BYTES
@@ -20,6 +21,9 @@ from recordio.storage.remote import RemoteFile
 
 GAP = 4  # Free bytes before each file, which begins at a multiple of this.
 _SPARE = 64  # The decoder may look this far past the last file.
+_PADDING = [bytes(GAP + more) for more in range(4)]
+_LONGEST_PATH = 4096  # PATH_MAX, which `realpath` may fill.
+_MOST_AT_FIRST = 1 << 28
 # What is wrong with one file, and so may be skipped. Anything else, such as a failing disk, is raised.
 _OF_ONE_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO}
 
@@ -41,21 +45,43 @@ class WholeFiles:
 
     def read(self, paths: Sequence[bytes], expected_bytes: int = 0, compiled: bool = False) -> Contents:
         """`compiled` allows Numba, to read them all without the GIL."""
+        joined = np.frombuffer(bytearray(b"\0").join([*paths, b""]), np.uint8)
+        path_starts, remote = np.append(0, np.flatnonzero(joined == 0) + 1), _any_url(paths)
+        kernels = native.load("recordio.storage.whole_reads") if compiled and not remote else None
+        if kernels is None or len(path_starts) != len(paths) + 1:
+            return self._joined((pool.overlap if remote else map)(self._attempt, paths))
+        inside = np.array(bytearray(os.fsencode(self._boundary.prefix) if self._boundary else b""), np.uint8)
+        real = np.empty(_LONGEST_PATH + len(inside), np.uint8)
+        starts, sizes = np.full(len(paths) + 1, GAP, np.int64), np.zeros(len(paths), np.int64)
+        data, at = _buffer(min(2 * expected_bytes + 8 * len(paths), _MOST_AT_FIRST)), 0
         reasons: dict[int, str] = {}
-        each = (pool.overlap if _any_url(paths) else map)(self._attempt, paths)
-        files, total = [], 0
-        for at, file in enumerate(each):
+        while True:
+            room = data[:-_SPARE][: starts[at] + MAX_RECORD_BYTES]
+            at = kernels.read_files(joined, path_starts, inside, real, room, starts, sizes, at, GAP)
+            if at == len(paths):
+                self._check_total(int(starts[at]))
+                return Contents(_with_room(data, starts[at], 0), starts[:-1], sizes, reasons)
+            if isinstance(file := self._attempt(paths[at]), str):
+                reasons[at], file = file, b""
+            start, sizes[at] = int(starts[at]), len(file)
+            self._check_total(start + len(file))
+            data = _with_room(data, start, len(file))
+            data.data[start : start + len(file)] = file
+            starts[at + 1], at = start + (len(file) + 3 & ~3) + GAP, at + 1
+
+    def _joined(self, attempts: Iterable[bytes | str]) -> Contents:
+        parts, sizes, reasons, total = [_PADDING[0]], [], {}, 0
+        for at, file in enumerate(attempts):
             if isinstance(file, str):
                 reasons[at], file = file, b""
-            files.append(file)
+            parts += file, _PADDING[-len(file) & 3]
+            sizes.append(len(file))
             self._check_total(total := total + len(file))
-        sizes = np.array(list(map(len, files)), np.int64)
-        ends = np.cumsum(GAP + (sizes + 3 & ~3))
-        data = BufferPool().empty((int(ends[-1:].sum()) + _SPARE + 3 & ~3,))
-        starts = ends - (sizes + 3 & ~3)
-        for start, file in zip(starts.tolist(), files, strict=True):
-            data.data[start : start + len(file)] = file
-        return Contents(data, starts, sizes, reasons)
+        data, own = (
+            np.frombuffer(bytearray().join([*parts, bytes(_SPARE)]), np.uint8),
+            np.array(sizes, np.int64),
+        )
+        return Contents(data, np.cumsum(GAP + (own + 3 & ~3)) - (own + 3 & ~3), own, reasons)
 
     def sizes(self, paths: Sequence[bytes]) -> np.ndarray:
         """0 for a file that cannot be read."""
@@ -76,7 +102,7 @@ class WholeFiles:
             if is_url(path):
                 return RemoteFile(path, self._options).size
             status = os.stat(path)
-        except OSError:
+        except (OSError, ValueError):
             return 0
         return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
@@ -84,6 +110,8 @@ class WholeFiles:
         """The file's bytes, or what is wrong with it."""
         if not (path := os.fsdecode(encoded)):
             return b""
+        if "\0" in path:
+            return "its name has a NUL in it"
         try:
             if self._boundary:
                 self._boundary.check(path)
@@ -102,6 +130,18 @@ class WholeFiles:
 
 class _Unreadable(RecordIOError):
     pass
+
+
+def _buffer(size: int) -> np.ndarray:
+    return BufferPool().empty((size + _SPARE + GAP + 3 & ~3,))
+
+
+def _with_room(data: np.ndarray, used: int, more: int) -> np.ndarray:
+    if used + more + _SPARE + 2 * GAP <= len(data):
+        return data
+    larger = _buffer(2 * int(used) + more + 2 * GAP)
+    larger[: min(used, len(data))] = data[:used]
+    return larger
 
 
 def _any_url(paths: Sequence[bytes]) -> bool:

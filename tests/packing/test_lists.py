@@ -1,5 +1,3 @@
-import os
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +6,7 @@ from recordio.errors import RecordIOError
 from recordio.limits import MAX_LIST_LINE_BYTES
 from recordio.packing.listing import deal
 from recordio.sources.lists import Row, format_row, read_list
+from recordio.sources.options import Opening
 from recordio.sources.paths import Locator
 from tools.fuzz.lists import fuzz
 
@@ -100,18 +99,18 @@ def test_paths_from_another_machine_are_found_under_one_folder(tmp_path):
     for name in ("cat/1.jpg", "2.jpg"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    notes = []
-    locate = Locator(str(tmp_path), notes)
-    wanted = str(tmp_path / "cat/1.jpg")
-    assert locate("cat\\1.jpg") == locate(wanted) == locate("D:\\sets\\cat\\1.jpg") == wanted
-    assert not os.path.exists(locate("D:\\sets\\cat\\2.jpg"))
-    assert not os.path.exists(Locator(str(tmp_path), notes)(str(tmp_path / "cat/2.jpg")))
-    assert len(notes) == 1
+    opening = Opening(allow_outside=True)
+    locate = Locator(str(tmp_path), opening)
+    given = ["cat\\1.jpg", str(tmp_path / "cat/1.jpg"), "D:\\sets\\cat\\1.jpg"]
+    assert list(map(locate, given)) == ["cat/1.jpg"] * 3
+    assert locate("D:\\sets\\cat\\2.jpg") == "cat/2.jpg"
+    assert Locator(str(tmp_path), opening)(str(tmp_path / "cat/2.jpg")) == "cat/2.jpg"
+    assert len(opening.notes) == 1
 
 
 def test_an_accent_is_found_however_it_is_composed(tmp_path):
     (tmp_path / "caf\xe9.jpg").touch()
-    assert os.path.exists(Locator(str(tmp_path), [])("cafe\u0301.jpg"))
+    assert Locator(str(tmp_path), Opening())("cafe\u0301.jpg") == "caf\xe9.jpg"
 
 
 def test_mutated_lists_are_read_or_refused():

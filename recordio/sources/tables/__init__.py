@@ -1,0 +1,1 @@
+"""Tables of paths as a source: MXNet's and Caffe's lists, CSV and JSON Lines."""
