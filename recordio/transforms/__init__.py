@@ -25,7 +25,20 @@ from recordio.transforms.geometric import (
     Resize,
 )
 from recordio.transforms.mixing import CutMix, MixUp
-from recordio.transforms.photometric import ColorJitter, GaussianBlur, Grayscale, RandomGrayscale
+from recordio.transforms.photometric import (
+    ColorJitter,
+    GaussianBlur,
+    Grayscale,
+    RandomAdjustSharpness,
+    RandomAutocontrast,
+    RandomChannelPermutation,
+    RandomEqualize,
+    RandomGrayscale,
+    RandomInvert,
+    RandomPhotometricDistort,
+    RandomPosterize,
+    RandomSolarize,
+)
 from recordio.transforms.policies import (
     AugMix,
     AutoAugment,
@@ -35,6 +48,7 @@ from recordio.transforms.policies import (
 )
 from recordio.transforms.rotation import RandomRotation
 from recordio.transforms.sanitizing import SanitizeBoundingBoxes
+from recordio.transforms.timm_policies import TimmAugMix, TimmAutoAugment, TimmRandAugment
 
 __all__ = [
     "AugMix",
@@ -57,18 +71,29 @@ __all__ = [
     "PILToTensor",
     "Pad",
     "RandAugment",
+    "RandomAdjustSharpness",
     "RandomApply",
+    "RandomAutocontrast",
+    "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
+    "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomInvert",
     "RandomOrder",
+    "RandomPhotometricDistort",
+    "RandomPosterize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomSolarize",
     "RandomVerticalFlip",
     "Resize",
     "SanitizeBoundingBoxes",
+    "TimmAugMix",
+    "TimmAutoAugment",
+    "TimmRandAugment",
     "ToDtype",
     "ToImage",
     "ToPureTensor",
