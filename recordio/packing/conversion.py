@@ -56,6 +56,8 @@ class Reencoded:
     mode: str = "RGB"
 
     decodes = True
+    # The MCUs between restart markers, at which a loader may start to decode. They cost under 1% in size.
+    restart_interval = 4
 
     def memory(self, data: bytes) -> Memory:
         header = headers.read(data, upright=False)
@@ -113,7 +115,12 @@ class Reencoded:
         if self.encoding == ".png":
             options = [cv2.IMWRITE_PNG_COMPRESSION, min(self.quality, 9)]
         else:
-            options = [cv2.IMWRITE_JPEG_QUALITY, self.quality]
+            options = [
+                cv2.IMWRITE_JPEG_QUALITY,
+                self.quality,
+                cv2.IMWRITE_JPEG_RST_INTERVAL,
+                self.restart_interval,
+            ]
             if pixels.dtype == np.uint16:  # OpenCV would clip it to white.
                 pixels = (pixels >> 8).astype(np.uint8)
         try:
@@ -129,6 +136,8 @@ class AsMXNet(Reencoded):
 
     color: int = 1  # As `cv2.imread` takes it.
     interpolation: int = 1
+
+    restart_interval = 0
 
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
         # On gray and YCbCr JPEGs our decoder gives OpenCV's pixels, and is faster.
