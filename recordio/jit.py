@@ -46,11 +46,19 @@ def inlined_kernel(function: Callable[..., Any]) -> Any:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
-def entry(function: Callable[..., Any], signature: Any) -> Any:
+def entry(function: Callable[..., Any], signature: Any, *, from_c: bool = False) -> Any:
     """A kernel that Python calls, and that releases the GIL. It has no code until its module is loaded."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    options: dict[str, Any] = _OPTIONS | {"no_cfunc_wrapper": not from_c}
+    dispatcher = numba.njit(nogil=True, **options)(function)
     dispatcher.entry_signature = signature
     return dispatcher
+
+
+def c_address(dispatcher: Any) -> int:
+    """Where a loaded entry made `from_c` is, so that kernels compiled without it can call it."""
+    (result,) = dispatcher.overloads.values()
+    with global_compiler_lock:
+        return result.library.get_pointer_to_function(result.fndesc.llvm_cfunc_wrapper_name)
 
 
 class MachineCode:
@@ -79,8 +87,11 @@ class MachineCode:
                     dispatcher.add_overload(CompileResult._rebuild(dispatcher.targetctx, *parts))
                 dispatcher.disable_compile()
 
-    def folders(self) -> list[Path]:
+    def paths(self) -> list[Path]:
         """Where the code may be cached, best first."""
+        return [folder / f"{self.module.__name__}-{self.key}.nbc" for folder in self._folders()]
+
+    def _folders(self) -> list[Path]:
         if chosen := numba.config.CACHE_DIR:  # type: ignore[attr-defined]
             return [Path(chosen, "recordio")]
         users = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ _COMPILE_SECONDS = 600
 
 _modules: dict[str, Any] = {}
 _failures: dict[str, Exception] = {}
+_uncached: set[str] = set()
 _warned: dict[str, str] = {}
 
 _loading = workers.Lock()
@@ -42,17 +43,18 @@ def choice() -> str:
     return value
 
 
-def load(module_name: str) -> Any:
+def load(module_name: str, *, compile: bool = True) -> Any:
     """The module, with code for each `jit.entry` in it, or None if the caller must do without.
 
-    If the module has a `self_check()`, that must first return True.
+    If the module has a `self_check()`, that must first return True. Unless `compile`, only code that
+    was cached when it was first asked for is loaded.
     """
     if choice() == "pillow":
         return None
-    if module_name not in _modules and module_name not in _failures:
-        list(workers.ordered_map(_load_once, [module_name], 1))
-    if module_name in _modules:
-        return _modules[module_name]
+    if _untried(module_name, compile):
+        list(workers.ordered_map(partial(_load_once, compile=compile), [module_name], 1))
+    if module_name in _modules or module_name not in _failures:
+        return _modules.get(module_name)
     error = _failures[module_name]
     reason = f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
     if choice() == "kernels":
@@ -95,25 +97,35 @@ def in_use() -> bool:
     return bool(_modules)
 
 
-def _load_once(module_name: str) -> None:
+def _untried(module_name: str, compile: bool) -> bool:
+    settled = module_name in _modules or module_name in _failures
+    return not settled and (compile or module_name not in _uncached)
+
+
+def _load_once(module_name: str, compile: bool) -> None:
     with _loading:
-        if module_name not in _modules and module_name not in _failures:
+        if _untried(module_name, compile):
             try:
-                _modules[module_name] = _load(module_name)
+                if module := _load(module_name, compile):
+                    _modules[module_name] = module
+                else:
+                    _uncached.add(module_name)
             except Exception as error:
                 _failures[module_name] = error
 
 
-def _load(module_name: str) -> Any:
+def _load(module_name: str, compile: bool) -> Any:
     if _forked_inside_numba:
         raise RuntimeError("this process was forked while another thread was using Numba")
     with _no_forks:
         from recordio.jit import MachineCode
 
         machine = MachineCode(module_name)
-    paths = [folder / f"{module_name}-{machine.key}.nbc" for folder in machine.folders()]
+    paths = machine.paths()
     code = next(filter(None, map(_read_cached, paths)), None)
     if code is None:
+        if not compile:
+            return None
         code = _compile(module_name, machine.key)
         any(_write_cached(path, code) for path in paths)
     with _no_forks:

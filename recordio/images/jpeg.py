@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from recordio.images import limits
 from recordio.images.errors import ImageError
 
-SOF0, SOF1, DHT, RST0, SOI, EOI, SOS, DQT, DRI = 0xC0, 0xC1, 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
+SOF0, SOF1, SOF2 = 0xC0, 0xC1, 0xC2
+DHT, RST0, SOI, EOI, SOS, DQT, DRI = 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
 APP0, APP1, APP2, APP13, APP14, APP15, COM = 0xE0, 0xE1, 0xE2, 0xED, 0xEE, 0xEF, 0xFE
 EXIF, XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 
@@ -58,7 +59,7 @@ def read(data: bytes) -> Jpeg:
         limits.require(scans, most, f"scans for a JPEG of {width} x {height}")
     # Only after the header, since a thumbnail in it has an end marker of its own.
     return Jpeg(
-        width, height, components, kind & 3 == 2, app1, kind <= 0xC2 and data.rfind(b"\xff\xd9", end) > 0
+        width, height, components, kind & 3 == 2, app1, kind <= SOF2 and data.rfind(b"\xff\xd9", end) > 0
     )
 
 

@@ -5,12 +5,13 @@ from typing import Any
 from recordio import native
 
 DRIVER = "recordio.images.compiled.driver"
+PROGRESSIVE = "recordio.images.compiled.progressive"
 
 # Loading Numba takes about as long as the kernels save on this much work.
 _IMAGES_THAT_REPAY = 400
 _BYTES_THAT_REPAY = 40 << 20
 
-_images_seen = 0
+_images_seen = _progressive_images = _progressive_bytes = 0
 
 
 def expect(images: int, nbytes: int) -> bool:
@@ -25,6 +26,14 @@ def serving(images: int, module_name: str = DRIVER) -> Any:
     _images_seen += images
     repays = native.in_use() or native.choice() == "kernels" or _images_seen >= _IMAGES_THAT_REPAY
     return native.load(module_name) if repays else None
+
+
+def serving_progressive(images: int, nbytes: int) -> Any:
+    """The decoder of progressive JPEG, if it is to serve these. It is not compiled for a few stray files."""
+    global _progressive_images, _progressive_bytes
+    _progressive_images, _progressive_bytes = _progressive_images + images, _progressive_bytes + nbytes
+    many = _progressive_images >= _IMAGES_THAT_REPAY or _progressive_bytes >= _BYTES_THAT_REPAY
+    return native.load(PROGRESSIVE, compile=many or native.choice() == "kernels")
 
 
 def release_memory() -> None:

@@ -8,9 +8,11 @@ import sys
 import numpy as np
 import pytest
 
+from recordio import native
 from recordio.images import kernels
+from recordio.jit import MachineCode
 from recordio.workers import ordered_map
-from tests.images.support import pictures_of, random_geometry
+from tests.images.support import pictures_of, random_geometry, ranges_of
 from tests.support import ROOT, encoded, picture
 
 FILES = [encoded(picture(seed, 60 + seed, 90), optimize=True) for seed in range(12)]
@@ -49,6 +51,27 @@ def test_only_work_that_repays_them_loads_the_kernels():
     ]
     assert [loaded for _, loaded, _ in runs] == [False, False, True, True]
     assert len({digest for digest, _, _ in runs}) == 1
+
+
+def test_progressive_jpeg_is_compiled_only_for_many_files(monkeypatch):
+    monkeypatch.setenv("RECORDIO_DECODER", "auto")
+    driver, files = native.load(kernels.DRIVER), [encoded(picture(0), progressive=True)] * 100
+    module, read_cached = native.load(kernels.PROGRESSIVE), native._read_cached
+    code = next(filter(None, map(read_cached, MachineCode(kernels.PROGRESSIVE).paths())))
+
+    def declined_in_a_new_process(runs, cached):
+        monkeypatch.setattr(native, "_read_cached", read_cached if cached else lambda path: None)
+        monkeypatch.setattr(native, "_compile", lambda *_: code)
+        monkeypatch.setattr(native, "_modules", {kernels.DRIVER: driver})
+        monkeypatch.setattr(native, "_uncached", set())
+        monkeypatch.setattr(driver, "_progressive", 0)
+        monkeypatch.setattr(kernels, "_progressive_images", 0)
+        monkeypatch.setattr(kernels, "_progressive_bytes", 0)
+        return [len(driver.probe(*ranges_of(files), True)[3]) for _ in range(runs)]
+
+    assert declined_in_a_new_process(5, cached=False) == [100, 100, 100, 0, 0]
+    assert declined_in_a_new_process(1, cached=True) == [0]
+    assert native.loaded(kernels.PROGRESSIVE) is module
 
 
 def test_a_misspelt_choice_is_refused(monkeypatch):

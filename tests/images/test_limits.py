@@ -81,7 +81,8 @@ def test_the_header_alone_shows_a_bomb(bomb):
 
 def test_every_path_that_decodes_reads_the_header(decoder, tmp_path):
     data = with_scans(limits.MAX_JPEG_SCANS + 1)
-    assert "scans" in pictures_of([data]).errors[0]
+    whole(pictures := pictures_of([data]))
+    assert "scans" in pictures.errors[0]
     for function in (
         codec.check,
         codec.decode,

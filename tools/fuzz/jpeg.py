@@ -9,8 +9,10 @@ import faulthandler
 import io
 import mmap
 import random
+import re
 import warnings
 from collections import Counter
+from itertools import pairwise
 from unittest import mock
 
 import cv2
@@ -26,6 +28,7 @@ SLOT = 128 * mmap.PAGESIZE  # For one file, or one image's pixels.
 AREAS = entries.WORK_AREAS + entries.LANES
 MOST_PIXELS = 1 << 17  # A mutated size can be any; beyond this Pillow would take too long.
 SPECIAL = [0, 1, 2, 4, 8, 0x0F, 0x11, 0x12, 0x21, 0x22, 0x7F, 0x80, 0xC0, 0xC4, 0xD0, 0xD1, 0xD9, 0xDA, 0xFF]
+MARKERS = [b"[\xc0\xc2]", b"\xc4", b"\xda", b"\xdd", b"\xe1", b"[\xd0-\xd7]"]  # As patterns.
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mprotect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
@@ -72,19 +75,19 @@ def guarded(render):
 
 def make_file(rng):
     """A small valid JPEG, of any kind that the kernels take."""
-    largest = 260 if rng.random() < 0.02 else 56  # The large ones outgrow the stream's buffer.
+    # The middling ones are shared among lanes, and the large ones outgrow the stream's buffer.
+    (largest,) = rng.choices([56, 130, 260], [88, 10, 2])
     width, height = rng.randint(1, largest), rng.randint(1, largest)
     noise = np.random.default_rng(rng.getrandbits(32))
     coarse = Image.fromarray(noise.integers(0, 256, (3, 4, 3), np.uint8))
     grain = noise.normal(0, rng.choice([0, 4, 30, 200]), (height, width, 3))
     pixels = (np.asarray(coarse.resize((width, height))) + grain).clip(0, 255).astype(np.uint8)
-    quality, optimize, restart = (
-        rng.choice([1, 30, 75, 95, 100]),
-        rng.random() < 0.5,
-        rng.choice([0, 0, 1, 3]),
-    )
-    if rng.random() < 0.2:  # Pillow cannot write 4:4:0.
-        options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_440]
+    quality, restart = rng.choice([1, 30, 75, 95, 100]), rng.choice([0, 0, 0, 1, 3, 4, rng.randint(1, 40)])
+    optimize, progressive = rng.random() < 0.5, rng.random() < 0.4
+    # Pillow cannot write 4:4:0, nor hold a large and noisy file whose tables it must compute.
+    if rng.random() < 0.2 or (largest > 100 and (optimize or progressive)):
+        sampling = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{rng.choice([440, 440, 444, 420])}")
+        options = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling, cv2.IMWRITE_JPEG_PROGRESSIVE, int(progressive)]
         options += [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_RST_INTERVAL, restart]
         return cv2.imencode(".jpg", pixels, options)[1].tobytes()
     options = {"quality": quality, "subsampling": rng.randrange(3), "restart_marker_blocks": restart}
@@ -100,7 +103,7 @@ def make_file(rng):
     if rng.random() < 0.1:
         options["icc_profile"] = b"profile"
     image, out = Image.fromarray(pixels[..., 0] if rng.random() < 0.15 else pixels), io.BytesIO()
-    image.save(out, "JPEG", optimize=optimize and largest < 100, **options)
+    image.save(out, "JPEG", optimize=optimize, progressive=progressive, **options)
     data = out.getvalue()
     if rng.random() < 0.1:  # Adobe's segment in place of JFIF's.
         data = data[:2] + b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\1" + data[20:]
@@ -111,16 +114,32 @@ def make_file(rng):
     return data
 
 
+def rearrange(rng, data):
+    """Move, repeat or drop one scan of a progressive file, with its tables. Some such orders are valid."""
+    ends = [found.end() for found in re.finditer(rb"\xff\xda.*?(?=\xff[\xc4\xd9\xda])", data, re.DOTALL)]
+    scans = [data[start:end] for start, end in pairwise(ends)]
+    if scans:
+        at = rng.randrange(len(scans))
+        chosen = scans[at] if rng.random() < 0.1 else scans.pop(at)
+        if rng.random() < 0.8:
+            scans.insert(rng.randint(0, len(scans)), chosen)
+    return data[: ends[0]] + b"".join(scans) + data[ends[-1] :]
+
+
+def find_any(rng, data, marker):
+    return rng.choice([found.start() for found in re.finditer(marker, data)] or [0])
+
+
 def mutate(rng, original, other):
-    data = bytearray(original)
-    scan = original.rindex(b"\xff\xda")
+    original = rearrange(rng, original) if rng.random() < 0.3 else original
+    data, scan = bytearray(original), original.index(b"\xff\xda")
     for _ in range(rng.choice([0, 1, 1, 1, 1, 2, 2, 3, 8])):
-        marker = original.find(rng.choice([b"\xff\xc0", b"\xff\xc4", b"\xff\xda", b"\xff\xdd", b"\xff\xe1"]))
+        marker = find_any(rng, original, b"\xff" + rng.choice(MARKERS))
         places = [
             (2, scan),
             (scan, len(data)),
             (scan, len(data)),
-            (marker, marker + rng.choice([20, 80])),
+            (marker, marker + rng.choice([2, 12, 20, 80])),
             (len(data) - 6, len(data)),
         ]
         at = max(0, min(rng.randint(*sorted(rng.choice(places))), len(data) - 1))
@@ -141,7 +160,7 @@ def mutate(rng, original, other):
             table = original.index(b"\xff\xdb") + 5
             data[table : table + 64] = bytes(rng.choices(range(1, rng.choice([8, 32, 256])), k=64))
         else:  # A symbol takes another's meaning.
-            symbols = original.rindex(b"\xff\xc4", 0, scan) + 21
+            symbols = find_any(rng, original, b"\xff\xc4") + 21
             data[min(symbols + rng.randrange(12), len(data) - 1)] = rng.randrange(256)
     return bytes(data)
 
@@ -196,12 +215,13 @@ def check_batch(rng, files, inputs, outputs, tally):
                 print(f"{name}, {mode}: {error}\n{files[row].hex()}")
                 tally["wrong"] += 1
             tally[f"{name} accepted"] += 1
+            tally[f"{name} progressive accepted"] += int(sources[jobs.KIND, row] == jobs.PROGRESSIVE)
 
 
 def fuzz(count, seed=0):
     rng, tally = random.Random(seed), Counter(wrong=0)
     inputs, outputs = Slots(BATCH, SLOT), Slots(BATCH, SLOT)
-    if native.load(kernels.DRIVER) is None:
+    if native.load(kernels.DRIVER) is None or native.load(kernels.PROGRESSIVE) is None:
         raise SystemExit("the kernels cannot be used here")
     workspace = driver._Workspace()
     workspace.state = Slots(1, entries.STATE.itemsize).cut(0, entries.STATE.itemsize).view(entries.STATE)
@@ -213,7 +233,7 @@ def fuzz(count, seed=0):
     ):
         while tally["inputs"] < count:
             originals[rng.randrange(len(originals))] = make_file(rng)
-            size = rng.choice([2, BATCH, BATCH])  # A few images are decoded one by one.
+            size = rng.choice([1, 2, 3, 5, BATCH])  # Few images leave lanes free.
             files = [mutate(rng, *rng.sample(originals, 2)) for _ in range(size)]
             check_batch(rng, files, inputs, outputs, tally)
             tally["inputs"] += size

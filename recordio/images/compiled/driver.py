@@ -11,13 +11,15 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import PIL
 
-from recordio.images import codec, geometry, reference
+from recordio.images import codec, geometry, kernels, reference
 from recordio.images.compiled import jobs
 from recordio.images.compiled.entries import STATE, read_headers, render_images
 
 _MAY_START_VERTICALLY = int(PIL.__version__.split(".")[0]) >= 13
 _MODEST_SCRATCH = 20 << 20
 _NOTHING = np.empty(0, np.uint8)
+
+_progressive = 0  # The address of its decoder, which is compiled apart, as few jobs need it.
 
 
 def allocate(nbytes: int) -> np.ndarray:
@@ -62,11 +64,27 @@ def probe(
     return sources, sources[jobs.WIDTH], sources[jobs.HEIGHT], rows
 
 
-def _probe(data: np.ndarray, sources: np.ndarray, upright: bool) -> int:
+def _read_headers(data: np.ndarray, sources: np.ndarray, upright: bool) -> int:
     workspace = _workspace()
-    declined = read_headers(workspace.state, data, sources, upright)
+    others = read_headers(workspace.state, data, sources, upright)
     _idle.append(workspace)
-    return declined
+    return others
+
+
+def _probe(data: np.ndarray, sources: np.ndarray, upright: bool) -> bool:
+    """Fill in the sources. Returns whether any is declined."""
+    global _progressive
+    if not _read_headers(data, sources, upright):
+        return False
+    kinds = sources[jobs.KIND].tolist()
+    if jobs.PROGRESSIVE in kinds and not _progressive:
+        rows = sources[jobs.KIND] == jobs.PROGRESSIVE
+        module = kernels.serving_progressive(int(rows.sum()), int(sources[jobs.NBYTES, rows].sum()))
+        if module is None:
+            sources[jobs.KIND, rows] = jobs.DECLINED
+            return True
+        _progressive = module.address()
+    return jobs.DECLINED in kinds
 
 
 def pixel_sources(images: Mapping[int, np.ndarray], count: int) -> np.ndarray:
@@ -113,12 +131,13 @@ def render(
     targets: np.ndarray,
     style: np.ndarray,
     data: np.ndarray = _NOTHING,
+    progressive: int = 0,
 ) -> bytes:
     """Render each source through its column of a geometry's `table`. Returns 1 for each, or 0 if declined."""
     if table.shape != (geometry.FIELDS, sources.shape[1]):
         raise ValueError(f"a geometry of shape {table.shape} does not fit {sources.shape[1]} images")
     workspace, done = _workspace(), np.empty(sources.shape[1], np.uint8)
-    arguments = data, sources, table, targets, style, done
+    arguments = data, sources, table, targets, style, progressive or _progressive, done
     needed = render_images(workspace.state, workspace.scratch, *arguments)
     oversized = len(workspace.scratch) > max(_MODEST_SCRATCH, 4 * needed)
     workspace.small_calls = workspace.small_calls + 1 if oversized else 0
@@ -151,23 +170,39 @@ def decode(
 
 
 def self_check() -> bool:
-    """Whether each sampling, each filter and both orders of resizing give the installed Pillow's bytes."""
+    return agrees_with_pillow(geometry.FILTERS)
+
+
+def agrees_with_pillow(filters: Sequence[str], progressive: int = 0) -> bool:
+    """Whether each sampling, these filters and both orders of resizing give the installed Pillow's bytes.
+
+    With the address of a decoder of progressive JPEG, the files are progressive.
+    """
     image, files = codec.to_image(reference.check_pattern()), []
-    for mode, subsampling in ("RGB", 0), ("RGB", 1), ("RGB", 2), ("L", 0):
-        image.convert(mode).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=subsampling)
+    for mode, subsampling, restart in ("RGB", 0, 1), ("RGB", 1, 0), ("RGB", 2, 0), ("L", 0, 3):
+        options = {
+            "subsampling": subsampling,
+            "restart_marker_blocks": restart,
+            "progressive": progressive > 0,
+        }
+        image.convert(mode).save(file := io.BytesIO(), "JPEG", quality=90, **options)
         files.append(file.getvalue())
     data, sizes = np.frombuffer(b"".join(files), np.uint8), np.array([len(file) for file in files])
-    sources = probe(data, sizes.cumsum() - sizes, sizes, True)[0]
+    sources = np.empty((jobs.SOURCE_FIELDS, len(files)), np.int64)
+    sources[jobs.OFFSET], sources[jobs.NBYTES] = sizes.cumsum() - sizes, sizes
+    _read_headers(data, sources, True)
     table = geometry.Geometry.whole(sources[jobs.WIDTH], sources[jobs.HEIGHT]).table
     for width, height in (geometry.RESIZED_WIDTH, geometry.RESIZED_HEIGHT), (geometry.WIDTH, geometry.HEIGHT):
         table[width, 1:], table[height, 1:] = (19, 45, 61), (37, 11, 53)
-    for mode, filter in [("L", "bilinear"), *(("RGB", filter) for filter in geometry.FILTERS)]:
+    for mode, filter in [("L", "bilinear"), *(("RGB", filter) for filter in filters)]:
         wanted = [
             reference.render(codec.decode(file, mode), plan, filter, (0,))
             for file, plan in zip(files, table.T.tolist(), strict=True)
         ]
         found = [np.zeros(pixels.shape, np.uint8) for pixels in wanted]
-        render(sources, table, image_targets(found), style(codec.MODES[mode], filter=filter), data)
+        render(
+            sources, table, image_targets(found), style(codec.MODES[mode], filter=filter), data, progressive
+        )
         if not all(map(np.array_equal, found, wanted)):
             return False
     return True

@@ -7,9 +7,9 @@ from recordio.images.compiled.filters import reach
 from recordio.images.compiled.memory import record
 from recordio.jit import Record, kernel
 
-# The rows of the table of sources. KIND is one of the three below it. The size is upright.
+# The rows of the table of sources. KIND is one of the four below it. The size is upright.
 KIND, WIDTH, HEIGHT, ORIENTATION, OFFSET, NBYTES, COMPONENTS = range(7)
-DECLINED, JPEG, PIXELS = range(3)
+DECLINED, SEQUENTIAL, PROGRESSIVE, PIXELS = range(4)
 # Decoded pixels have, in place of the last three, an address and three strides.
 PLACE = OFFSET
 SOURCE_FIELDS = PLACE + 4
@@ -41,6 +41,7 @@ JOB = record(
 )
 
 _MARGIN = 160  # Pixels: more than any stage adds to a side, by rounding to MCUs, tiles and vectors.
+PROGRESSIVE_AREA = 2 * 3 * _MARGIN**2  # The least that a progressive JPEG is given.
 _MAX_AREA = 1 << 27
 _MAX_SIDE = 1 << 20
 
@@ -68,7 +69,12 @@ def read_job(job: Record, number: int, sources: np.ndarray, table: np.ndarray, f
     if y.crop_size > 100 * x.crop_size and y.resized < y.crop_size:
         return 0  # Pillow's versions differ on the order in which they resize a very tall image.
     size = 3 * (max(x.needed_size, x.size) + _MARGIN) * (max(y.needed_size, y.size) + _MARGIN)
-    return (size + 63) & -64 if size <= _MAX_AREA else 0
+    if size > _MAX_AREA:
+        return 0
+    if job.kind == PROGRESSIVE:
+        # A coefficient takes two bytes, and each block of the image, even outside the region, takes eight.
+        size = max(2 * size, 3 * (job.width + _MARGIN) * (job.height + _MARGIN) // 8)
+    return (size + 63) & -64
 
 
 @kernel

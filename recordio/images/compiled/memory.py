@@ -52,6 +52,16 @@ def rarely(condition: Vector) -> Vector:
     return Vector(builder, builder.call(expect, [condition.value, cgutils.false_bit]), bool)
 
 
+@inline
+def call(function: Vector, *arguments: Vector) -> Vector:
+    """Call the C function at an address, which takes and returns int64. See `jit.c_address`."""
+    builder, integer = function.builder, function.value.type
+    pointer = builder.inttoptr(
+        function.value, ir.FunctionType(integer, [integer] * len(arguments)).as_pointer()
+    )
+    return Vector(builder, builder.call(pointer, [argument.value for argument in arguments]), np.int64)
+
+
 def starts_with(text: bytes) -> Any:
     """An inline test of the `len(text)` bytes at an address."""
     return inline(lambda at: (load(at, np.uint8, len(text)) - list(text) > 0).any().equals(0))

@@ -70,16 +70,18 @@ def read_pixels(job: Record, channels: int, area: int) -> Planes:
     """The needed part of a decoded image. No byte outside that part is read."""
     source = job.source
     planes = new_planes(area, job.x.needed_size, job.y.needed_size, channels)
-    packed = source.column == channels and (channels == 1 or source.channel == 1)
-    in_vectors = planes.width & -16 if packed else 0
+    packed = channels == source.column == 3 and source.channel == 1
+    in_vectors = planes.width & -16 if packed or source.column == 1 else 0
     for y in range(planes.height):
         row = source.address + (job.y.needed_start + y) * source.row + job.x.needed_start * source.column
         line = area + y * channels * planes.pitch
-        for x in range(0, in_vectors, 16):
-            if channels == 3:
+        if source.column == 1:
+            for c in range(channels):
+                for x in range(0, in_vectors, 16):
+                    _copy_16(line + c * planes.pitch + x, row + c * source.channel + x)
+        else:
+            for x in range(0, in_vectors, 16):
                 _split_channels(line + x, planes.pitch, row + 3 * x)
-            else:
-                _copy_16(line + x, row + x)
         for x in range(in_vectors, planes.width):
             for c in range(channels):
                 set_u8(line + c * planes.pitch + x, u8(row + x * source.column + c * source.channel))

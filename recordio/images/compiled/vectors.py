@@ -23,6 +23,10 @@ def _llvm_type(dtype: np.dtype, lanes: int) -> Any:
     return ir.VectorType(lane, lanes) if lanes > 1 else lane
 
 
+def _bits(dtype: np.dtype) -> int:
+    return 1 if dtype.kind == "b" else 8 * dtype.itemsize
+
+
 def _operator(integer: str, *, unsigned: str = "", real: str = "") -> Any:
     def apply(self: "Vector", other: Any) -> "Vector":
         name = {"u": unsigned, "f": real}.get(self.dtype.kind) or integer
@@ -88,8 +92,7 @@ class Vector:
 
     def view(self, dtype: DTypeLike) -> "Vector":
         """The same bits as lanes of another size. Bools are one bit each."""
-        bits = self.lanes * (1 if self.dtype.kind == "b" else 8 * self.dtype.itemsize)
-        llvm_type = _llvm_type(np.dtype(dtype), bits // (8 * np.dtype(dtype).itemsize))
+        llvm_type = _llvm_type(np.dtype(dtype), self.lanes * _bits(self.dtype) // _bits(np.dtype(dtype)))
         return self._new(self.builder.bitcast(self.value, llvm_type), dtype)
 
     def clip(self, low: Any, high: Any) -> "Vector":
@@ -102,6 +105,9 @@ class Vector:
 
     def byteswap(self) -> "Vector":
         return self._new(self.builder.bswap(self.value))
+
+    def count_ones(self) -> "Vector":
+        return self._new(self.builder.ctpop(self.value))
 
     def trailing_zeros(self) -> "Vector":
         return self._new(self.builder.cttz(self.value, cgutils.false_bit))
@@ -171,12 +177,12 @@ class _VectorModel(models.PrimitiveModel):
 
 
 def inline(function: Callable[..., Vector | None]) -> Any:
-    """Make a function of `Vector`s callable from Numba, where arrays are passed as their addresses."""
+    """Make a function of `Vector`s callable from Numba, where arrays and records become addresses."""
 
     def describe(kind: Any) -> tuple[np.dtype, int]:
         if isinstance(kind, _VectorType):
             return kind.lane_dtype, kind.lanes
-        return np.dtype(np.int64 if isinstance(kind, types.Array) else str(kind)), 1
+        return np.dtype(np.int64 if isinstance(kind, types.Array | types.Record) else str(kind)), 1
 
     @cache
     def signature_for(kinds: tuple[Any, ...]) -> Any:
@@ -206,9 +212,9 @@ def inline(function: Callable[..., Vector | None]) -> Any:
         arguments = []
         for kind, value in zip(signature.args, values, strict=True):
             if isinstance(kind, types.Array):
-                value = builder.ptrtoint(
-                    context.make_array(kind)(context, builder, value).data, ir.IntType(64)
-                )
+                value = context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array | types.Record):
+                value = builder.ptrtoint(value, ir.IntType(64))
             arguments.append(Vector(builder, value, describe(kind)[0]))
         result = function(*arguments)
         return context.get_dummy_value() if result is None else result.value

@@ -66,26 +66,26 @@ def _chroma_row(chroma: Record, y: int, left: int, width: int, buffer: int) -> i
 
 
 @kernel
-def convert(lane: Record, channels: int, area: int, spare: int) -> Planes:
-    """The lane's region as RGB or gray. A gray image stays one plane, where it is."""
-    left, top, width, height = lane.left, lane.top, lane.width, lane.height
-    luma = lane.components[0]
+def convert(frame: Record, channels: int, area: int, spare: int) -> Planes:
+    """The frame's region as RGB or gray. A gray image stays one pframe, where it is."""
+    left, top, width, height = frame.left, frame.top, frame.width, frame.height
+    luma = frame.components[0]
     first = luma.origin + top * luma.pitch + left
-    if lane.header.components == 1:
-        return Planes(first, width, height, lane.header.components, luma.pitch)
+    if frame.header.components == 1:
+        return Planes(first, width, height, frame.header.components, luma.pitch)
     for index in range(1, 3):  # At the image's sides, the last sample is its own neighbour.
-        chroma = lane.components[index]
+        chroma = frame.components[index]
         if chroma.halved_across:
-            for y in range(8 * chroma.down * lane.first_row, 8 * chroma.down * lane.row):
+            for y in range(8 * chroma.down * frame.first_row, 8 * chroma.down * frame.stop_row):
                 line = chroma.origin + y * chroma.pitch
-                if lane.first_column == 0:
+                if frame.first_column == 0:
                     set_u8(line - 1, u8(line))
-                if lane.stop_column == lane.columns:
+                if frame.stop_column == frame.columns:
                     set_u8(line + chroma.width, u8(line + chroma.width - 1))
     planes = new_planes(area, width, height, channels)
     for y in range(height):
-        blue = _chroma_row(lane.components[1], top + y, left, width, spare)
-        red = _chroma_row(lane.components[2], top + y, left, width, spare + planes.pitch + 128)
+        blue = _chroma_row(frame.components[1], top + y, left, width, spare)
+        red = _chroma_row(frame.components[2], top + y, left, width, spare + planes.pitch + 128)
         line, target = first + y * luma.pitch, area + y * channels * planes.pitch
         for x in range(0, width, _RUN):
             if channels == 3:

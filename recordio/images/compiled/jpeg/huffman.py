@@ -16,17 +16,12 @@ from recordio.images.compiled.jpeg.codebook import (
     SKIP,
     SUBTABLES_AT,
 )
+from recordio.images.compiled.jpeg.stream import window_at
 from recordio.images.compiled.memory import i8, rarely, set_u16, u8, u16
-from recordio.images.compiled.vectors import Vector, inline, load
+from recordio.images.compiled.vectors import Vector, inline
 from recordio.jit import Record, inlined_kernel, kernel
 
 LANES = 4
-
-
-@inline
-def _window(bit: Vector) -> Vector:
-    """At least 57 bits, from the top down. A step takes 27 at most."""
-    return load(bit >> 3, np.int64).byteswap() << (bit & 7)
 
 
 @inline
@@ -56,33 +51,40 @@ def _step(entries: int, name: int, bits: int, slot: int) -> tuple[int, int]:
 
 @inlined_kernel
 def _turn(entries: int, bit: int, slot: int) -> tuple[int, int, bool]:
-    taken, slot = _step(entries, u16(slot + 2), _window(bit), slot)
+    taken, slot = _step(entries, u16(slot + 2), window_at(bit), slot)
     return (bit, slot, True) if taken < 0 else (bit + taken, slot, False)
 
 
 @kernel
-def decode_together(entries: int, lanes: Record) -> int:
-    """Step each lane in turn, until one meets STOP or bits that are no code. Returns that lane."""
-    a, b, c, d = lanes[0], lanes[1], lanes[2], lanes[3]
+def decode_together(entries: int, lanes: Record, order: np.ndarray, busy: int) -> int:
+    """Step the first `busy` lanes of `order` in turn, which are two or more.
+
+    Returns the place in `order` of the first to meet STOP, or bits that are no code.
+    """
+    a, b, c, d = lanes[order[0]], lanes[order[1]], lanes[order[2]], lanes[order[3]]
     # Locals, so that they are registers.
     bit_a, bit_b, bit_c, bit_d = a.stream.bit, b.stream.bit, c.stream.bit, d.stream.bit
     slot_a, slot_b, slot_c, slot_d = a.slot, b.slot, c.slot, d.slot
     while True:
-        lane, (bit_a, slot_a, stopped) = 0, _turn(entries, bit_a, slot_a)
+        place, (bit_a, slot_a, stopped) = 0, _turn(entries, bit_a, slot_a)
         if stopped:
             break
-        lane, (bit_b, slot_b, stopped) = 1, _turn(entries, bit_b, slot_b)
+        place, (bit_b, slot_b, stopped) = 1, _turn(entries, bit_b, slot_b)
         if stopped:
             break
-        lane, (bit_c, slot_c, stopped) = 2, _turn(entries, bit_c, slot_c)
+        if busy == 2:
+            continue
+        place, (bit_c, slot_c, stopped) = 2, _turn(entries, bit_c, slot_c)
         if stopped:
             break
-        lane, (bit_d, slot_d, stopped) = 3, _turn(entries, bit_d, slot_d)
+        if busy == 3:
+            continue
+        place, (bit_d, slot_d, stopped) = 3, _turn(entries, bit_d, slot_d)
         if stopped:
             break
     a.stream.bit, b.stream.bit, c.stream.bit, d.stream.bit = bit_a, bit_b, bit_c, bit_d
     a.slot, b.slot, c.slot, d.slot = slot_a, slot_b, slot_c, slot_d
-    return lane
+    return place
 
 
 @kernel
@@ -92,11 +94,11 @@ def decode_alone(entries: int, lane: Record) -> None:
     So each step uses the bits loaded for the step before, and a branch guesses that the table stays.
     """
     bit, slot = lane.stream.bit, lane.slot
-    bits = _window(bit)
+    bits = window_at(bit)
     while True:
         name = u16(slot + 2)
         while True:
-            window = _window(bit)
+            window = window_at(bit)
             taken, slot = _step(entries, name, bits, slot)
             if taken < 0:
                 lane.stream.bit, lane.slot = bit, slot

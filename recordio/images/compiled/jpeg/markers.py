@@ -18,6 +18,7 @@ from recordio.images.jpeg import (
     DRI,
     SOF0,
     SOF1,
+    SOF2,
     SOI,
     SOS,
 )
@@ -33,9 +34,14 @@ _MAX_SIDE = 65500  # libjpeg's limits.
 MAX_MCU_BLOCKS = 10
 
 # A component's blocks in an MCU, and the addresses in the file of its three tables.
-CODING = np.dtype([(name, np.int64) for name in ("across", "down", "quantisers", "dc_codes", "ac_codes")])
+CODING = record("name", "across", "down", "quantisers", "dc_codes", "ac_codes")
 HEADER = record(
-    *("width", "height", "components", "restart_interval", "scan", "end"),
+    *("width", "height", "components", "progressive", "restart_interval"),
+    *(
+        "scan_header",
+        "scan",
+        "end",
+    ),  # The addresses of the first scan's segment and data, and the file's end.
     *("first_app1", "exif", "exif_end", "xmp", "xmp_end"),  # Addresses too.
     codings=(CODING, 3),
     tables=(np.int64, 12),  # Four each of quantisers, DC codes and AC codes.
@@ -63,19 +69,21 @@ def read_header(header: Record, file: np.ndarray) -> bool:
         if marker == APP1 and not header.first_app1:
             header.first_app1 = body
         if marker == SOS:
-            header.scan, header.end = end, start + len(file)
-            if frame == 0 or size != 4 + 2 * u8(frame + 5):
+            header.scan_header, header.scan, header.end = body - 2, end, start + len(file)
+            if frame == 0:
                 return False
             bits, header.width, header.height, header.components = frame_at(file, frame - start)
-            if bits != 8 or not _read_components(header, frame, body):
+            if bits != 8 or not _read_components(header, frame):
+                return False
+            if not (header.progressive or _read_only_scan(header, body, size)):
                 return False
             return header.components == 1 or jfif or (transform == 1 and u8(frame + 6) != 0x52)  # Not RGB.
-        if marker in (SOF0, SOF1):
+        if marker in (SOF0, SOF1, SOF2):
             if frame or size < 6 or size != 6 + 3 * u8(body + 5):
                 return False
-            frame = body
+            frame, header.progressive = body, marker == SOF2
         elif marker in (DQT, DHT):
-            if not _read_tables(header, marker == DHT, body, end):
+            if not read_tables(header, marker == DHT, body, end):
                 return False
         elif marker == DRI and size == 2:
             header.restart_interval = big_u16(body)
@@ -131,7 +139,7 @@ def _trips_pillow(marker: int, body: int, size: int) -> bool:
 
 
 @kernel
-def _read_tables(header: Record, huffman: bool, at: int, end: int) -> bool:
+def read_tables(header: Record, huffman: bool, at: int, end: int) -> bool:
     while at < end:
         kind, number = u8(at) >> 4, u8(at) & 15
         size = 17 if huffman else 65 + 64 * kind
@@ -148,9 +156,9 @@ def _read_tables(header: Record, huffman: bool, at: int, end: int) -> bool:
 
 
 @kernel
-def _read_components(header: Record, frame: int, scan: int) -> bool:
+def _read_components(header: Record, frame: int) -> bool:
     width, height, components = header.width, header.height, header.components
-    if components not in (1, 3) or u8(scan) != components:
+    if components not in (1, 3):
         return False
     if min(width, height) == 0 or max(width, height) > _MAX_SIDE or width * height > limits.MAX_PIXELS:
         return False
@@ -158,15 +166,11 @@ def _read_components(header: Record, frame: int, scan: int) -> bool:
     for index in range(components):
         coding, luma, spec = header.codings[index], header.codings[0], frame + 6 + 3 * index
         name, across, down, quantisers = u8(spec), u8(spec + 1) >> 4, u8(spec + 1) & 15, u8(spec + 2)
-        dc, ac = u8(scan + 2 + 2 * index) >> 4, u8(scan + 2 + 2 * index) & 15
-        if name <= previous or name != u8(scan + 1 + 2 * index) or (quantisers | dc | ac) > 3:
-            return False
-        if not (1 <= across <= 2 and 1 <= down <= 2):
+        if name <= previous or quantisers > 3 or not (1 <= across <= 2 and 1 <= down <= 2):
             return False
         coding.across, coding.down = (across, down) if components == 3 else (1, 1)
-        coding.quantisers = header.tables[quantisers]
-        coding.dc_codes, coding.ac_codes = header.tables[4 + dc], header.tables[8 + ac]
-        if coding.quantisers == 0 or coding.dc_codes == 0 or coding.ac_codes == 0:
+        coding.name, coding.quantisers = name, header.tables[quantisers]
+        if coding.quantisers == 0:
             return False
         # Luma has the full resolution. libjpeg does not interpolate chroma that is under three samples wide.
         if (
@@ -177,3 +181,27 @@ def _read_components(header: Record, frame: int, scan: int) -> bool:
             return False
         blocks, previous = blocks + across * down, name
     return blocks <= MAX_MCU_BLOCKS
+
+
+@kernel
+def read_selectors(header: Record, coding: Record, selectors: int) -> bool:
+    """Find a component's Huffman tables from its byte in a scan's header. One that is undefined is 0."""
+    dc, ac = selectors >> 4, selectors & 15
+    if dc > 3 or ac > 3:
+        return False
+    coding.dc_codes, coding.ac_codes = header.tables[4 + dc], header.tables[8 + ac]
+    return True
+
+
+@kernel
+def _read_only_scan(header: Record, scan: int, size: int) -> bool:
+    """The header of a sequential scan, which must hold every component."""
+    if size != 4 + 2 * header.components or u8(scan) != header.components:
+        return False
+    for index in range(header.components):
+        coding, spec = header.codings[index], scan + 1 + 2 * index
+        if u8(spec) != coding.name or not read_selectors(header, coding, u8(spec + 1)):
+            return False
+        if coding.dc_codes == 0 or coding.ac_codes == 0:
+            return False
+    return True

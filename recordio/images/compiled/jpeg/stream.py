@@ -4,24 +4,37 @@ import numpy as np
 
 from recordio.images.compiled.memory import address, copy_64, record, set_u8, u8
 from recordio.images.compiled.vectors import Vector, inline, load, store
-from recordio.images.jpeg import EOI, RST0
-from recordio.jit import Record, kernel
+from recordio.images.jpeg import RST0
+from recordio.jit import Record, inlined_kernel, kernel
 
 BAND_BLOCKS = 60  # The most that are decoded between two looks at the stream.
 _BAND_BYTES = BAND_BLOCKS * 64 * 4  # No coefficient takes more than 31 bits.
 _CAPACITY = 3 * _BAND_BYTES
 
 _MORE, _BROKEN = 0, -1
+_PAST_THE_END = 1 << 62
 
 STREAM = record(
     *("source", "end"),  # What is left of the file.
     "marker",  # What ended the bytes in the buffer: a marker, _BROKEN, or as yet _MORE.
-    "restarts",
+    "restarts",  # How many have been passed, and so the number of the interval.
     "filled",  # The address after the last good byte.
     "bit",  # The next bit to decode: eight times its byte's address, and so on.
     # A damaged stream may be decoded for one band past `filled`, before that is noticed.
     buffer=(np.uint8, _CAPACITY + _BAND_BYTES + 128),
 )
+
+
+@inline
+def window_at(bit: Vector) -> Vector:
+    """At least 57 bits, from the top down."""
+    return load(bit >> 3, np.int64).byteswap() << (bit & 7)
+
+
+@inlined_kernel
+def overran(stream: Record) -> bool:
+    """Whether more bits were decoded than there are."""
+    return stream.bit > 8 * stream.filled
 
 
 @inline
@@ -72,27 +85,49 @@ def top_up(stream: Record) -> None:
     stream.bit = 8 * buffer + (stream.bit & 7)
 
 
+@inline
+def _before_marker(source: Vector) -> Vector:
+    """How many of the next 64 bytes come before a marker."""
+    data, following = load(source, np.uint8, 64), load(source + 1, np.uint8, 64)
+    return (data.equals(0xFF) & (following > 0)).view(np.int64).trailing_zeros()
+
+
+@inlined_kernel
+def _next_marker(source: int, end: int) -> tuple[int, int]:
+    """The first marker in [source, end), and the address after it."""
+    while source + 65 <= end:
+        plain = _before_marker(source)
+        if plain < 64:
+            return u8(source + plain + 1), source + plain + 2
+        source += 64
+    while source + 2 <= end:
+        if u8(source) == 0xFF and u8(source + 1):
+            return u8(source + 1), source + 2
+        source += 1
+    return _BROKEN, end
+
+
 @kernel
-def skip_to_marker(stream: Record) -> bool:
-    """Drop what is left before the next marker. True, having passed it, if it is the restart that is due."""
-    while True:
-        stream.bit = 8 * stream.filled
-        if stream.marker != _MORE:
+def seek(stream: Record, interval: int) -> bool:
+    """Go on to the start of a later restart interval. False, and there, at any marker but the one due."""
+    source, marker, restarts = stream.source, stream.marker, stream.restarts
+    while restarts < interval:
+        if marker == _MORE:
+            marker, source = _next_marker(source, stream.end)
+        if marker != RST0 + (restarts & 7):
             break
-        top_up(stream)
-    if stream.marker != RST0 + stream.restarts % 8:
-        return False
-    stream.marker = _MORE
-    stream.restarts += 1
-    return True
+        marker, restarts = _MORE, restarts + 1
+    open_stream(stream, source, stream.end)
+    stream.marker, stream.restarts = marker, restarts
+    return restarts == interval
 
 
 @kernel
-def ends_well(stream: Record) -> bool:
-    """Whether the rest of the scan has only orderly restarts, and then the end of the image.
+def closing_marker(stream: Record) -> int:
+    """The marker that ends the scan, having passed over any restarts that come in order.
 
-    libjpeg finds no error in such a scan, whatever its bits are, so they need not be decoded.
+    libjpeg finds no error in what lies between such markers, whatever its bits are, so they need not be
+    decoded. Nor can one interval's bits change another's pixels.
     """
-    while skip_to_marker(stream):
-        pass
-    return stream.marker == EOI
+    seek(stream, _PAST_THE_END)
+    return stream.marker
