@@ -11,7 +11,7 @@ from typing import Any
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_NPZ_ARRAYS, MAX_RECORD_BYTES
 from recordio.packing.archives import check_expansion
-from recordio.packing.npy import TILE_BYTES, StoredArray
+from recordio.sources.npy import TILE_BYTES, StoredArray
 
 _BAND_BYTES = 1 << 22
 _DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)

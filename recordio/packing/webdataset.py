@@ -16,7 +16,7 @@ from recordio.fields.masks import Mask
 from recordio.images import codec, headers
 from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.archives import tar_members
-from recordio.packing.npy import StoredArray
+from recordio.sources.npy import StoredArray
 from recordio.sources.trees import IMAGE_SUFFIXES, LeftOut, has_suffix
 
 MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.

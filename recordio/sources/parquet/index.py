@@ -1,0 +1,65 @@
+"""Scanning a Parquet file for the places of its uncompressed images, so that each can be read alone."""
+
+import contextlib
+
+import numpy as np
+
+from recordio.sources.parquet.files import ParquetShard
+from recordio.sources.parquet.pages import Values
+from recordio.sources.sharded.indexing import Index, Scanner
+from recordio.sources.sharded.streams import Reached, buffered
+from recordio.storage.files import File, is_url
+
+# A null has the size -1. A value's length is stored in the 4 bytes before `start`.
+VALUE = np.dtype([("start", "<i8"), ("size", "<i4")])
+
+_LOCAL_WINDOW = 1 << 12
+
+
+def is_uncompressed(shard: ParquetShard, leaf: int) -> bool:
+    """Whether it is bytes, at most one value a row, that may lie in the file as they are."""
+    column = shard.metadata.schema.column(leaf)
+    return (column.physical_type, column.logical_type.type, column.max_repetition_level) == (
+        "BYTE_ARRAY",
+        "NONE",
+        0,
+    ) and all(chunk.compression == "UNCOMPRESSED" and not chunk.file_path for chunk in shard.chunks(leaf))
+
+
+def places(index: Index, leaf: int, rows: int) -> np.ndarray | None:
+    """Of each of the leaf's values, if the index has them."""
+    leaves, values = index.meta["leaves"], index.tables["values"]
+    if leaf not in leaves or len(values) != rows * len(leaves):
+        return None
+    return values[leaves.index(leaf) * rows :][:rows]
+
+
+def _scan(file: File, reached: Reached) -> Index:
+    shard, found = ParquetShard(file), {}
+    values = Values(buffered(file, reached, file.run_bytes if is_url(file.path) else _LOCAL_WINDOW))
+    for leaf in range(len(shard.paths)):
+        if is_uncompressed(shard, leaf):
+            # pyarrow then reads the column, or says what is wrong with it.
+            with contextlib.suppress(ValueError, LookupError, TypeError, OverflowError):
+                found[leaf] = _of_leaf(shard, leaf, values)
+    table = np.rec.fromarrays(np.concatenate([np.empty((0, 2), np.int64), *found.values()]).T, VALUE)
+    return Index({"values": table.view(np.ndarray)}, {"leaves": list(found), "tails": values.crc})
+
+
+def _of_leaf(shard: ParquetShard, leaf: int, values: Values) -> np.ndarray:
+    top_level, found, end = shard.metadata.schema.column(leaf).max_definition_level, [], 0
+    for chunk, rows in zip(shard.chunks(leaf), np.diff(shard.first).tolist(), strict=True):
+        start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
+        if rows and not end <= start < (end := start + chunk.total_compressed_size) <= shard.file.size:
+            raise ValueError("a column lies outside the file, or over another")
+        found.append(values.of_chunk(start, end, rows, top_level))
+    return np.concatenate(found)
+
+
+def _is_possible(index: Index, size: int) -> bool:
+    values = index.tables["values"][index.tables["values"]["size"] >= 0]
+    inside = (values["start"] >= 4) & (values["start"] <= size - values["size"].astype(np.int64))
+    return type(index.meta["leaves"]) is list and bool(inside.all())
+
+
+SCANNER = Scanner("parquet/1", {"values": VALUE}, _scan, _is_possible)

@@ -1,0 +1,134 @@
+"""Where each value of an uncompressed column of bytes lies, which pyarrow does not tell.
+
+It follows parquet-format's `parquet.thrift` and `Encodings.md`. What it does not know raises ValueError.
+"""
+
+import io
+from array import array
+from typing import IO, Any
+
+import numpy as np
+from isal.isal_zlib import crc32
+
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
+_PLAIN, _RLE, _OF_DICTIONARY = 0, 3, (2, 8)
+# The fields of a PageHeader.
+_TYPE, _SIZE, _DATA, _DICTIONARY, _DATA_V2 = 1, 3, 5, 7, 8
+# The types of Thrift's compact protocol.
+_TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
+_TAIL_BYTES = 32
+_MOST_FIELDS, _DEEPEST = 32, 4
+
+
+class Values:
+    """Finds values in `stream`. `crc` covers the last bytes of each, which change with nearly any edit."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.crc = stream, 0
+
+    def of_chunk(self, start: int, end: int, rows: int, top_level: int) -> np.ndarray:
+        """Each row's offset and size, or (0, -1) for a null. A value is there if its level is `top_level`."""
+        found, done, dictionary = np.tile([0, -1], (rows, 1)), 0, np.empty((0, 2), np.int64)
+        while done < rows:
+            self._stream.seek(start)
+            header = self._struct(0)
+            body = self._stream.tell()
+            if not body < (start := body + header[_SIZE]) <= end:
+                raise ValueError("a page lies outside its column")
+            if header[_TYPE] == _DICTIONARY_PAGE:
+                dictionary = self._plain(header[_DICTIONARY][1], start)
+                continue
+            present, encoding = self._levels(header, top_level, rows - done, start)
+            count = int(present.sum())
+            if encoding == _PLAIN:
+                values = self._plain(count, start)
+            elif encoding in _OF_DICTIONARY:
+                indices = self._read(start - self._stream.tell(), start)
+                values = dictionary[_hybrid(indices[1:], indices[0], count)] if count else dictionary[:0]
+            else:
+                raise ValueError("the values are not stored plainly")
+            found[done : done + len(present)][present] = values
+            done += len(present)
+        return found
+
+    def _levels(self, header: dict[int, Any], top: int, most: int, end: int) -> tuple[np.ndarray, int]:
+        """Which of a data page's rows have a value, and the encoding of those."""
+        if header[_TYPE] == _DATA_PAGE and (not top or header[_DATA][3] == _RLE):
+            count, encoding = header[_DATA][1], header[_DATA][2]
+            size = int.from_bytes(self._read(4, end), "little") if top else 0
+        elif header[_TYPE] == _DATA_PAGE_V2 and header[_DATA_V2][6] == 0:
+            count, encoding, size = (header[_DATA_V2][number] for number in (1, 4, 5))
+        else:
+            raise ValueError("a page is of an unknown kind")
+        if not 0 < count <= most:
+            raise ValueError("a page has more rows than its row group, or none")
+        levels = self._read(size, end)
+        return _hybrid(levels, top.bit_length(), count) == top if top else np.ones(count, bool), encoding
+
+    def _plain(self, count: int, end: int) -> np.ndarray:
+        stream, found = self._stream, array("q")
+        for _ in range(count):
+            size, start = int.from_bytes(stream.read(4), "little"), stream.tell()
+            if start + size > end:
+                raise ValueError("a value runs past its page")
+            stream.seek(start + size - (tail := min(size, _TAIL_BYTES)))
+            self.crc = crc32(stream.read(tail), self.crc)
+            found.extend((start, size))
+        return np.asarray(found).reshape(-1, 2)
+
+    def _read(self, size: int, end: int) -> bytes:
+        if not 0 <= size <= end - self._stream.tell():
+            raise ValueError("a page is too short")
+        return self._stream.read(size)
+
+    def _struct(self, depth: int) -> dict[int, Any]:
+        """Its integers and inner structs, by field number."""
+        fields: dict[int, Any] = {}
+        number = 0
+        for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
+            if not (byte := self._stream.read(1)[0]):
+                return fields
+            number = number + (byte >> 4) if byte >> 4 else _signed(_varint(self._stream))
+            if (kind := byte & 15) in _INTEGERS:
+                fields[number] = _signed(_varint(self._stream))
+            elif kind == _STRUCT:
+                fields[number] = self._struct(depth + 1)
+            elif kind == _BINARY:
+                self._stream.seek(_varint(self._stream) + self._stream.tell())
+            elif kind not in (_TRUE, _FALSE):
+                break
+        raise ValueError("a page's header is of an unknown form")
+
+
+def _hybrid(data: bytes, width: int, count: int) -> np.ndarray:
+    """`count` numbers of `width` bits, stored as runs of one value and runs of packed bits."""
+    if width > 32:
+        raise ValueError("numbers are too wide")
+    stream, numbers, done = io.BytesIO(data), np.empty(count, np.int64), 0
+    while done < count:
+        length, packed = divmod(_varint(stream), 2)
+        run = numbers[done : done + (8 * length if packed else length)]
+        if not len(run):
+            raise ValueError("a run is empty")
+        if packed:
+            bits = np.unpackbits(
+                np.frombuffer(stream.read(-(-len(run) // 8) * width), np.uint8), bitorder="little"
+            )
+            run[:] = bits[: len(run) * width].reshape(len(run), width) @ (1 << np.arange(width))
+        else:
+            run[:] = int.from_bytes(stream.read((width + 7) // 8), "little")
+        done += len(run)
+    return numbers
+
+
+def _varint(stream: IO[bytes]) -> int:
+    value = 0
+    for shift in range(0, 63, 7):
+        value |= ((byte := stream.read(1)[0]) & 0x7F) << shift
+        if byte < 0x80:
+            return value
+    raise ValueError("an integer has no end")
+
+
+def _signed(zigzag: int) -> int:
+    return zigzag >> 1 ^ -(zigzag & 1)

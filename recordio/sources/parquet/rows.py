@@ -1,0 +1,175 @@
+"""Reading any rows of Parquet files: uncompressed images by range, and the rest a row group at a time."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recordio import workers
+from recordio.errors import CorruptRecordError
+from recordio.fields.images import EncodedImages
+from recordio.records.blocks import Block
+from recordio.sources.options import Opening
+from recordio.sources.parquet import index
+from recordio.sources.parquet.columns import Column
+from recordio.sources.parquet.files import ParquetShard
+from recordio.sources.sharded.indexing import for_each, indexes_of, spans_checksum
+from recordio.sources.sharded.source import ShardedSource, words
+
+# Row groups are kept in memory up to this, and the last two always.
+CACHE_BYTES = 1 << 27
+_LOCKS = 16
+_FEW_ROWS = 4
+# A shuffle that reads up to this many times the data is not worth a warning.
+_TOLERABLE = 3
+
+
+class GroupCache:
+    """Row groups by number. Threads that want the same one wait for a single read."""
+
+    def __init__(self) -> None:
+        self._tables: OrderedDict[int, tuple[Any, int]] = OrderedDict()
+        self._bytes, self._lock, self._reading = 0, workers.Lock(), [workers.Lock() for _ in range(_LOCKS)]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GroupCache, ()
+
+    def get(self, number: int, read: Callable[[int], Any]) -> Any:
+        with self._reading[number % _LOCKS]:
+            with self._lock:
+                if number in self._tables:
+                    self._tables.move_to_end(number)
+                    return self._tables[number][0]
+            table = read(number)
+            with self._lock:
+                self._tables[number] = table, (size := table.get_total_buffer_size())
+                self._bytes += size
+                while len(self._tables) > 2 and self._bytes > CACHE_BYTES:
+                    self._bytes -= self._tables.popitem(last=False)[1][1]
+            return table
+
+
+class ParquetRows(ShardedSource):
+    """The values of `columns`."""
+
+    def __init__(self, shards: Sequence[ParquetShard], columns: Sequence[Column], opening: Opening) -> None:
+        files = [shard.file for shard in shards]
+        self.places, digests = _places(shards, columns, opening)
+        spans = for_each(spans_checksum, files, [file.path for file in files])
+        contents = [
+            [shard.footer_crc for shard in shards],
+            spans,
+            digests,
+            [column.name for column in columns],
+        ]
+        super().__init__(files, list(map(len, shards)), contents)
+        self.shards, self._cache = shards, GroupCache()
+        self.grouped = [column for column in columns if column.name not in self.places]
+        self._leaves = [shard.leaves([column.stored for column in self.grouped]) for shard in shards]
+        self._first_groups = np.cumsum([0, *(len(shard.first) - 1 for shard in shards)])
+        self._group_starts = np.concatenate(
+            [shard.first[:-1] + at for shard, at in zip(shards, self.first, strict=False)]
+        )
+        sizes = np.concatenate(
+            [shard.group_bytes(own) for shard, own in zip(shards, self._leaves, strict=True)]
+        )
+        rows = np.diff(self._group_starts, append=len(self))
+        self._row_bytes = sizes // np.maximum(rows, 1)
+        # How many times the data is read if each sample costs its whole row group.
+        times = float(sizes @ rows.astype(float)) / max(1, len(self) * self.mean_bytes)
+        if sizes.sum() > CACHE_BYTES and np.count_nonzero(rows) > 2:
+            self.chunk_starts = self._group_starts[rows > 0]
+            if times > _TOLERABLE:
+                self.random_access_warning = (
+                    f"{self.name} is read a row group at a time, so this order reads up to {times:,.0f} "
+                    'times the data. Pass shuffle="chunks", or copy it once with `recordio pack`.'
+                )
+
+    def stored_sizes(self, positions: np.ndarray) -> np.ndarray:
+        sizes = self._row_bytes[self._groups(positions)]
+        return sum((np.maximum(own["size"][positions], 0) for own in self.places.values()), sizes)
+
+    def locate(self, position: int) -> tuple[str, int, None]:
+        number, row = self.split(position)
+        return self.files[number].path, row, None
+
+    def image_heads(self, positions: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        places = self.places.get(name) if self.kind == "fields" else next(iter(self.places.values()), None)
+        if places is None:
+            return None
+        return self.heads(positions, places["start"][positions], places["size"][positions], size)
+
+    def close(self) -> None:
+        super().close()
+        self._cache = GroupCache()
+
+    def read_ranged(self, name: str, positions: np.ndarray, compiled: bool) -> Block:
+        """A null has no bytes."""
+        places = self.places[name][positions]
+        sizes = np.maximum(places["size"], 0).astype(np.int64)
+        offsets = np.maximum(places["start"] - 4, 0)
+        data, starts, _ = self.fetch(self.file_numbers(positions), offsets, sizes + 4, compiled)
+        block = Block(data, starts + 4, sizes)
+        for row in np.flatnonzero((words(data)[starts] != sizes) & (places["size"] >= 0)).tolist():
+            self.mark(
+                block, row, positions[row], "the file has changed since it was indexed; run `recordio index`"
+            )
+        return block
+
+    def read_grouped(self, positions: np.ndarray) -> tuple[dict[str, list[Any]], dict[int, str]]:
+        """The other columns' values as Python's own, and why some rows have none."""
+        values: dict[str, list[Any]] = {column.name: [None] * len(positions) for column in self.grouped}
+        reasons: dict[int, str] = {}
+        order = positions.argsort() if self.grouped else positions[:0]
+        groups = self._groups(positions[order])
+        within = positions[order] - self._group_starts[groups]
+        for first, end in pairwise([*np.flatnonzero(np.diff(groups, prepend=-1)).tolist(), len(order)]):
+            rows = order[first:end].tolist()
+            try:
+                table = self._cache.get(int(groups[first]), self._read_group)
+            except CorruptRecordError as error:
+                reasons |= dict.fromkeys(rows, error.reason)
+                continue
+            tops = {name: _taken(table[name], within[first:end]) for name in table.column_names}
+            for column in self.grouped:
+                for row, top in zip(rows, tops[column.keys[0]], strict=True):
+                    values[column.name][row] = column.pick(top)
+        return values, reasons
+
+    def _groups(self, positions: np.ndarray) -> np.ndarray:
+        return self._group_starts.searchsorted(positions, "right") - 1
+
+    def _read_group(self, group: int) -> Any:
+        number = int(self._first_groups.searchsorted(group, "right")) - 1
+        return next(self.shards[number].read(self._leaves[number], [group - int(self._first_groups[number])]))
+
+
+def _taken(column: Any, rows: np.ndarray) -> list[Any]:
+    if len(rows) <= _FEW_ROWS or pa.types.is_nested(column.type):
+        return [column[row].as_py() for row in rows.tolist()]
+    return column.take(rows).to_pylist()
+
+
+def _places(
+    shards: Sequence[ParquetShard], columns: Sequence[Column], opening: Opening
+) -> tuple[dict[str, np.ndarray], list[bytes]]:
+    """For each column that every file holds uncompressed, where its values lie. Also the indexes' digests."""
+    filled = [shard for shard in shards if len(shard)]
+    leaves = {
+        column.name: own[0]
+        for column in (columns if filled else ())
+        if len(own := filled[0].leaves([column.stored])) == 1
+        and all(index.is_uncompressed(shard, own[0]) for shard in filled)
+    }
+    indexes = indexes_of([shard.file for shard in filled], index.SCANNER, opening) if leaves else []
+    places: dict[str, np.ndarray] = {}
+    for name, leaf in leaves.items():
+        found: list[Any] = [
+            index.places(own, leaf, len(shard)) for own, shard in zip(indexes, filled, strict=True)
+        ]
+        if all(own is not None for own in found):
+            places[name] = np.concatenate(found)
+    return places, [own.digest for own in indexes]

@@ -1,0 +1,1 @@
+"""WebDataset, and archives of class folders."""
