@@ -82,12 +82,17 @@ class _CoordinatesField(Array):
 
     def declared_over(self, stored: Field) -> Self | None:
         field = super().declared_over(stored)
-        return field and replace(field, dtype="float64" if field.dtype == "float64" else "float32")
+        if field is None or not field.allows(field.shape or ()):
+            return None
+        return replace(field, dtype="float64" if field.dtype == "float64" else "float32")
+
+    def allows(self, shape: tuple[int | None, ...]) -> bool:
+        raise NotImplementedError
 
     def load(self, values: Any, sizes: Sizes) -> list[np.ndarray]:
         def load(row: int) -> np.ndarray:
             value = self.blank() if values[row] is None else self.checked(np.asarray(values[row]))
-            return value.astype(self.dtype, copy=False)
+            return value.astype(self.dtype or np.float32, copy=False)
 
         return each_row(load, range(len(values)))
 
@@ -121,6 +126,12 @@ class BoxesField(_CoordinatesField):
 
     def spell(self) -> str:
         return f"{self.format} {super().spell()}"
+
+    def allows(self, shape: tuple[int | None, ...]) -> bool:
+        return shape == (0,) or (len(shape) in (1, 2) and shape[-1] in (4, None))
+
+    def blank(self) -> np.ndarray:
+        return np.zeros(4 if self.shape == (4,) else (0, 4), self.dtype)
 
     def checked(self, array: np.ndarray) -> np.ndarray:
         return array if array.shape[1:] == (4,) else self.marked(array).values
@@ -164,6 +175,9 @@ class KeypointsField(_CoordinatesField):
     def spell(self) -> str:
         return super().spell() + f" with flip_pairs={self.flip_pairs}" * bool(self.flip_pairs)
 
+    def allows(self, shape: tuple[int | None, ...]) -> bool:
+        return len(shape) >= 2 and shape[-1] in (2, 3, None)
+
     def checked(self, array: np.ndarray) -> np.ndarray:
         return self.marked(array, self.flip_pairs).values
 
@@ -172,6 +186,17 @@ class KeypointsField(_CoordinatesField):
 
     def per_object(self) -> bool:
         return len(self.shape or ()) > 2
+
+    def swap_pairs(self, points: np.ndarray) -> None:
+        """In place, for points that have been mirrored."""
+        if self.flip_pairs and points.size:
+            pairs = np.array(self.flip_pairs)
+            points[..., pairs, :] = points[..., pairs[:, ::-1], :]
+
+    def hide_outside(self, points: np.ndarray, size: np.ndarray) -> None:
+        """In place, for an image of this (width, height)."""
+        if points.shape[-1] == 3:
+            points[..., 2] *= ((points[..., :2] > -1) & (points[..., :2] < size)).all(axis=-1)
 
 
 class BoxCount(Array):
@@ -253,8 +278,10 @@ class MovingBoxes(Corners):
         return self.split(self.table[:, flags].sum(axis=1) == 0)
 
     def column(self) -> list[np.ndarray]:
-        column = self.split(from_corners(self.table[:, :4], self.field.format).astype(self.field.dtype))
-        return [boxes.reshape(-1) for boxes in column] if len(self.field.shape or ()) == 1 else column
+        column = self.split(
+            from_corners(self.table[:, :4], self.field.format).astype(self.field.dtype or np.float32)
+        )
+        return [boxes.reshape(-1) for boxes in column] if self.field.shape == (4,) else column
 
 
 class MovingKeypoints(Annotation):
@@ -270,20 +297,18 @@ class MovingKeypoints(Annotation):
             points[..., :2] = moved[..., :2] / moved[..., 2:]
 
     def mirror(self, which: np.ndarray, sides: np.ndarray, axis: int) -> None:
-        left, right = np.array(self._field.flip_pairs or (), int).reshape(-1, 2).T
         for row in np.flatnonzero(which).tolist():
             if (points := self.parts[row]).size:
                 # As in torchvision, a point is a pixel's number, where a box's corner is a pixel's edge.
                 points[..., axis] = sides[row] - 1 - points[..., axis]
-                points[..., left, :], points[..., right, :] = points[..., right, :], points[..., left, :]
+                self._field.swap_pairs(points)
 
     def clip(self, widths: np.ndarray, heights: np.ndarray) -> None:
         for points, size in zip(self.parts, np.stack([widths, heights], axis=1), strict=True):
-            if points.shape[-1] == 3:
-                points[..., 2] *= ((points[..., :2] > -1) & (points[..., :2] < size)).all(axis=-1)
+            self._field.hide_outside(points, size)
 
     def column(self) -> list[np.ndarray]:
-        return [points.astype(self._field.dtype) for points in self.parts]
+        return [points.astype(self._field.dtype or np.float32) for points in self.parts]
 
 
 def to_corners(boxes: np.ndarray, format: str) -> np.ndarray:

@@ -9,20 +9,23 @@ import numpy as np
 from PIL import Image
 
 from recordio.buffers import BufferPool
+from recordio.damage import DamagedRows, each_row
 from recordio.fields.arrays import Array, filled, plain, spell
 from recordio.fields.base import Bytes, Field, Listed, Padding, Sizes
-from recordio.images import bands, codec
+from recordio.images import bands, codec, headers
+from recordio.images.deep import DeepPictures, OrdinaryPictures
 from recordio.images.pictures import Pictures
 
 # The modes of 8-bit images, by their channels.
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_ENCODED_DTYPES = ("bool", "uint8", "uint16", "int16", "float32")
 _SPARE_BYTES = 64  # The decoder may look this far past an image's end.
 
 
 class EncodedImage:
     """Marks a field as an image. Bytes are stored unchanged; pixels are encoded as `format`.
 
-    PNG, the default, gives way to TIFF for pixels that it cannot hold: floats, or more than four bands.
+    PNG, the default, gives way to TIFF for what it cannot hold, such as floats or many bands.
     """
 
     def __init__(self, image: Any, format: str = "PNG", quality: int = 95) -> None:
@@ -119,13 +122,15 @@ class ImageField(Field):
     forced: bool = False
     # For pixels that are stored as a plain array: its shape.
     shape: tuple[int | None, ...] | None = None
-    # Whether its bands are measurements, so that three are not RGB and a fourth is not alpha.
-    multiband: bool = False
+    # Whether `channels` is the files' own number of bands, so that a fourth is not alpha.
+    own_bands: bool = False
+    # Its name, if it stands beside the main image undeclared: a palette may then hold classes, not colours.
+    beside: str | None = None
 
     @property
     def deep(self) -> bool:
         """Whether it is more than the gray, RGB or RGBA bytes that colour steps and Pillow's images take."""
-        return self.dtype != "uint8" or self.channels not in MODES or self.multiband
+        return self.dtype != "uint8" or self.channels not in MODES or self.own_bands
 
     @property
     def bands(self) -> int | None:
@@ -158,23 +163,37 @@ class ImageField(Field):
             return Images(self.decoder(values))
         each = [self.listed(value) for value in values]
         counts = np.array(list(map(len, each)))
-        images = [image for own in each for image in own]
-        return Images(self._pictures(images), counts if self.nested else None)
+        try:
+            pictures = self._pictures([image for own in each for image in own])
+        except DamagedRows as damage:
+            raise damage.within(np.repeat(np.arange(len(each)), counts)) from None
+        return Images(pictures, counts if self.nested else None)
 
     def listed(self, value: Any) -> list[Any]:
         """The images in one stored value."""
         return [] if value is None else [value]
 
+    def unlisted(self, images: list[Any]) -> Any:
+        return images[0] if images else None
+
     def decoder(self, images: EncodedImages) -> Pictures:
+        pictures: Pictures
         if self.deep:
-            return Pictures.stored(*images, self.channels, self.dtype, self.upright, widen=self.forced)
-        return Pictures.encoded(*images, MODES[self.channels], self.upright, drop_bands=False)
+            pictures = DeepPictures(
+                *images, self.channels, self.dtype, self.upright, scale=self.forced, own_bands=self.own_bands
+            )
+        else:
+            pictures = OrdinaryPictures(*images, self.channels, self.upright)
+        for row, file in enumerate(images.files()) if self.beside else ():
+            if row not in pictures.errors and file[0] != 0xFF and headers.read(file).palette:  # No JPEG has.
+                pictures.errors[row] = palette_refusal(self.beside)
+        return pictures
 
     def samples(self, column: Images) -> list[Any]:
         images = list(map(plain, column.items))
         if column.counts is None:
             return images
-        return [self._nested(images[a:b]) for a, b in pairwise(np.cumsum([0, *column.counts]).tolist())]
+        return [self.unlisted(images[a:b]) for a, b in pairwise(np.cumsum([0, *column.counts]).tolist())]
 
     def stack(self, name: str, column: Images, padding: Padding) -> tuple[np.ndarray, np.ndarray | None]:
         if column.counts is None:
@@ -186,25 +205,22 @@ class ImageField(Field):
     def filler(self, name: str, sample: Any, value: Any) -> Any:
         return filled(name, sample, value)
 
-    def _nested(self, images: list[Any]) -> Any:
-        return images[0] if images else None
-
     def _pictures(self, images: list[Any]) -> Pictures:
         if not images and self.shape:
-            return Pictures.stored(*EncodedImages.joining([]), self.channels, self.dtype)
+            return DeepPictures(*EncodedImages.joining([]), self.channels, self.dtype)
         if all(isinstance(image, EncodedImage | bytes) for image in images):
             return self.decoder(EncodedImages.joining([getattr(image, "data", image) for image in images]))
-        return Pictures.decoded([self._array(image) for image in images], alpha=not self.deep)
+        arrays = each_row(lambda at: self._array(images[at]), range(len(images)))
+        return Pictures.decoded(arrays, alpha=not self.deep)
 
     def _array(self, image: Any) -> np.ndarray | Image.Image:
         if isinstance(image, Image.Image) and not self.deep:
             return codec.convert(image, MODES[self.channels])
         pixels = np.atleast_3d(np.asarray(image))
-        if not self.forced or pixels.dtype == self.dtype:
-            return pixels
-        return (
-            bands.to_bytes(pixels) if self.dtype == "uint8" else bands.widened(pixels, np.dtype(self.dtype))
-        )
+        try:
+            return bands.at_depth(pixels, np.dtype(self.dtype)) if self.forced else pixels
+        except codec.ImageError as error:
+            raise ValueError(str(error)) from None
 
 
 class ImageList(Listed, ImageField):
@@ -215,7 +231,7 @@ class ImageList(Listed, ImageField):
     ragged = True
 
     def declared_over(self, stored: Field) -> Self | None:
-        return Field.declared_over(self, stored)  # type: ignore[return-value]
+        return replace(self, optional=stored.optional) if isinstance(stored, ImageList) else None
 
     def listed(self, value: Any) -> list[Any]:
         return [] if value is None else list(value)
@@ -228,8 +244,15 @@ class ImageList(Listed, ImageField):
     def filler(self, name: str, sample: Any, value: Any) -> Any:
         return filled(name, sample, value) if isinstance(sample, np.ndarray) else []
 
-    def _nested(self, images: list[Any]) -> Any:
+    def unlisted(self, images: list[Any]) -> Any:
         return images
+
+
+def palette_refusal(name: str | None) -> str:
+    return (
+        f"the field {name!r} holds palette images, whose values may be classes or colours; pass "
+        f"fields={{{name!r}: recordio.Mask}} for their indices, or {{{name!r}: 'image'}} for colours"
+    )
 
 
 def looks_like_pixels(shape: Sequence[int | None]) -> bool:
@@ -243,9 +266,7 @@ def _pixels(image: Any) -> np.ndarray | Image.Image:
     if isinstance(image, Image.Image):
         return image
     pixels = np.asarray(image)
-    if pixels.dtype.name in ("bool", "uint8", "uint16", "int16", "float32") and looks_like_pixels(
-        pixels.shape
-    ):
+    if pixels.dtype.name in _ENCODED_DTYPES and pixels.size and looks_like_pixels(pixels.shape):
         return pixels
     raise TypeError(
         "an image is a file's bytes, a Pillow image, or float32, int16, uint16 or uint8 pixels of shape "

@@ -1,7 +1,7 @@
 """Masks: a value for each pixel of the sample's image, moved with it and never blended."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from recordio.damage import each_row
 from recordio.fields.arrays import Array, Marked, as_array, exactly, pack_array, spell, unpack_array
 from recordio.fields.base import Bytes, Field, Padding, Sizes
-from recordio.fields.images import EncodedImage, ImageField
+from recordio.fields.images import EncodedImage, EncodedImages, ImageField
 from recordio.fields.motion import Annotation
 from recordio.images import codec
 from recordio.images.geometry import HEIGHT, WIDTH, Geometry
@@ -18,19 +18,22 @@ from recordio.images.pictures import Pictures
 
 
 class _Pixels(Marked):
+    def __init__(self, values: Any) -> None:
+        self.values = as_array(values)
+
     def pack(self) -> bytes:
         return pack_array(self.values, compress=True)
 
     @classmethod
     def unpack(cls, data: bytes) -> Self:
-        return cls(unpack_array(data, compressed=True))  # type: ignore[call-arg]
+        return cls(unpack_array(data, compressed=True))
 
 
 class Mask(_Pixels):
     """Marks a field as `[height, width]` or `[height, width, n]` values, or an image file that holds them."""
 
     def __init__(self, values: Any) -> None:
-        self.values = as_array(_decoded(values))
+        super().__init__(_decoded(values))
         if self.values.ndim not in (2, 3) or self.values.dtype.kind == "c":
             raise ValueError(
                 f"a mask is numbers of shape [height, width] or [height, width, n], not {spell(self.values)}"
@@ -41,7 +44,7 @@ class Masks(_Pixels):
     """Marks a field as one mask for each object: `[n, height, width]`."""
 
     def __init__(self, values: Any) -> None:
-        self.values = as_array(values)
+        super().__init__(values)
         if self.values.ndim != 3 or self.values.dtype.kind == "c":
             raise ValueError(
                 f"masks are numbers of shape [n, height, width], not {spell(self.values)}; "
@@ -66,6 +69,8 @@ class PixelsField(Array):
             raise ValueError("is {} x {}, but ".format(*self.size_of(array)[::-1]) + image + advice * turned)
 
     def load(self, values: Any, sizes: Sizes) -> list[np.ndarray]:
+        values = values.files() if isinstance(values, EncodedImages) else values
+
         def load(row: int) -> np.ndarray:
             if values[row] is None:
                 shape = list(self.blank().shape) or [0, 0]
@@ -79,15 +84,22 @@ class PixelsField(Array):
         return each_row(load, range(len(values)))
 
 
+@dataclass(frozen=True, kw_only=True)
 class MaskField(PixelsField):
     type = "mask"
     stored_as: ClassVar[Any] = Mask
     height_axis = 0
+    # For a mask that is stored as an image file: whether its own EXIF turns it.
+    upright: bool = True
+
+    def marked(self, value: Any, *arguments: Any) -> Any:
+        return super().marked(_decoded(value, self.upright))
 
     def declared_over(self, stored: Field) -> Self | None:
         if type(stored) in (ImageField, Bytes):
             return replace(self, optional=stored.optional)
-        return super().declared_over(stored)
+        field = super().declared_over(stored)
+        return field if field and (field.shape is None or len(field.shape) in (2, 3)) else None
 
     def follow(self, column: Any) -> Annotation:
         return _MovingMask(column)
@@ -109,6 +121,10 @@ class MasksField(PixelsField):
     @classmethod
     def of(cls, value: Any) -> "MasksField":
         return cls(dtype=value.values.dtype.name, shape=(None, *value.values.shape[1:]))
+
+    def declared_over(self, stored: Field) -> Self | None:
+        field = super().declared_over(stored)
+        return field if field and len(field.shape or ()) == 3 else None
 
     def follow(self, column: Any) -> Annotation:
         return _MovingMasks(column)
@@ -172,12 +188,12 @@ def _render(planes: list[np.ndarray], geometry: Geometry) -> list[np.ndarray]:
     return Pictures.decoded(planes).render(geometry) if planes else []
 
 
-def _decoded(values: Any) -> Any:
+def _decoded(values: Any, upright: bool = True) -> Any:
     data = values.data if isinstance(values, EncodedImage) else values
     if not isinstance(data, bytes | bytearray | memoryview):
         return values
     try:
-        pixels = codec.decode_stored(data)
+        pixels = codec.decode_stored(data, upright)
     except codec.ImageError as error:
         raise ValueError(f"it is not an image: {error}") from None
     return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels

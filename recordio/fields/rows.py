@@ -170,4 +170,4 @@ class Untyped(Array):
             return cls(example=Array(dtype="float32", shape=(None, *value.shape[1:])))
         if hasattr(value, "__array__") and np.ndim(value):
             return cls(example=Array.of(np.asarray(value)))
-        return cls()
+        return cls() if value is None or isinstance(value, list | tuple) else cls(shape=())

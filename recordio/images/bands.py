@@ -24,7 +24,14 @@ def to_bytes(values: np.ndarray) -> np.ndarray:
 def widened(pixels: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Bytes on the scale of a deeper type."""
     pixels = to_bytes(pixels)
-    return pixels if dtype == np.uint8 else rounded(pixels * (_white(dtype) / 255), dtype)
+    return pixels if dtype == np.uint8 else rounded(pixels * (white(dtype) / 255), dtype)
+
+
+def at_depth(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Bytes are scaled up and deep values down to bytes. Between deep types, the values stay."""
+    if dtype == np.uint8 or values.dtype in (np.uint8, bool):
+        return widened(values, dtype)
+    return values.astype(dtype, copy=False)
 
 
 def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -45,9 +52,10 @@ def fitted(values: np.ndarray, alpha: bool, channels: int) -> np.ndarray:
     if channels == 1:
         return rounded(colours @ _LUMA, values.dtype)[:, :, None]
     wider = np.empty((*values.shape[:2], channels), values.dtype)
-    wider[:, :, :3], wider[:, :, 3:] = colours, values[:, :, -1:] if alpha else _white(values.dtype)
+    wider[:, :, :3], wider[:, :, 3:] = colours, values[:, :, -1:] if alpha else white(values.dtype)
     return wider
 
 
-def _white(dtype: np.dtype) -> int:
+def white(dtype: np.dtype) -> int:
+    """The value that stands for 1."""
     return min(np.iinfo(dtype).max, 0xFFFF) if dtype.kind in "iu" else 1

@@ -154,14 +154,34 @@ def decode_stored(data: Bytes, upright: bool = True) -> np.ndarray:
 
 
 def encode(pixels: np.ndarray | Image.Image, format: str = "JPEG", quality: int = 95) -> bytes:
-    image = pixels if isinstance(pixels, Image.Image) else to_image(pixels)
+    """Pixels that are more than gray, RGB or RGBA bytes are stored exactly, or refused."""
     format = "JPEG" if format.upper() == "JPG" else format.upper()
-    if format == "JPEG" and image.mode != "L":
-        image = convert(image, "RGB")
+    if isinstance(pixels, np.ndarray) or pixels.mode.startswith(("I", "F")):
+        values = to_array(pixels)
+        ordinary = (1, 3, 4) if values.dtype == np.uint8 else (1,) if values.dtype == bool else ()
+        if values.shape[2] not in ordinary:
+            return _encode_deep(values, format)
+        pixels = to_image(values)
+    if format == "JPEG" and pixels.mode != "L":
+        pixels = convert(pixels, "RGB")
     _import_encoder(format)
     out = io.BytesIO()
-    image.save(out, format, **({"quality": quality} if format in ("JPEG", "WEBP", "AVIF") else {}))
+    pixels.save(out, format, **({"quality": quality} if format in ("JPEG", "WEBP", "AVIF") else {}))
     return out.getvalue()
+
+
+def _encode_deep(values: np.ndarray, format: str) -> bytes:
+    count = values.shape[2]
+    if format not in ("PNG", "TIFF") or values.dtype == bool:
+        raise ValueError(
+            f"{format} cannot hold {count} band{'s' * (count > 1)} of {values.dtype}; leave the format out "
+            "to keep numbers exactly, or convert them to 8-bit gray or RGB"
+        )
+    values = np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+    # In a PNG, a second or fourth band would be alpha, which loaders drop.
+    if format == "PNG" and values.dtype == np.uint16 and count in (1, 3):
+        return bytes(native.imported("imagecodecs").png_encode(values if count > 1 else values[:, :, 0]))
+    return native.imported("recordio.images.tiff").encode(values)
 
 
 def convert(image: Image.Image, mode: str) -> Image.Image:

@@ -74,6 +74,22 @@ def decode(tiff: Tiff) -> np.ndarray:
     return values
 
 
+def encode(values: np.ndarray) -> bytes:
+    """One lossless page of HWC values, none of whose bands is alpha."""
+    out, count = io.BytesIO(), values.shape[2]
+    tifffile.imwrite(
+        out,
+        values if count > 1 else values[:, :, 0],
+        photometric="rgb" if count == 3 else "minisblack",
+        planarconfig="contig" if count > 1 else None,
+        extrasamples=None if count in (1, 3) else [EXTRASAMPLE.UNSPECIFIED] * (count - 1),
+        compression="zlib",
+        metadata=None,
+        maxworkers=1,
+    )
+    return out.getvalue()
+
+
 def _strips(page: Any) -> int:
     """As many as are listed, or tiles. tifffile leaves out those that the image does not need."""
     return max((tag.count for tag in page.tags if tag.code in _OFFSETS), default=0)

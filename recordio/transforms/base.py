@@ -14,10 +14,10 @@ from PIL import Image
 from recordio.damage import call_users
 from recordio.fields.base import Fields
 from recordio.fields.declaring import Undeclared
-from recordio.fields.images import ImageField, Images, looks_like_pixels
+from recordio.fields.images import ImageField, Images
 from recordio.fields.rows import Rows, annotation_names, image_names
 from recordio.randomness import Dice, Draws
-from recordio.transforms.canvas import Canvas, as_pillow, is_picture
+from recordio.transforms.canvas import Canvas, as_pillow, has_bands_last, is_picture
 
 Size = tuple[int, int]  # Height, width.
 
@@ -52,6 +52,8 @@ class Transform:
     region = Region.WHOLE
     # Whether it works only on 8-bit gray, RGB or RGBA.
     needs_bytes = False
+    # Whether it is of no use without images, so that an array of pixels is taken for one.
+    needs_images = True
 
     def check(self, fields: Fields) -> None:
         """Raise ValueError if it cannot be right for samples of these types."""
@@ -87,13 +89,13 @@ class Transform:
         """Transform one image outside a loader: a Pillow image or HWC pixels, or a converted CHW array."""
         draws = fresh_draws(1) if rng is None else Draws(rng.integers(2**64, size=1, dtype=np.uint64))
         if self.on_values:
-            array = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) if _has_bands_last(image) else image
+            array = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) if has_bands_last(image) else image
             images = Images([np.array(array, order="C")], channels_first=True)
             rows = Rows({"image": ImageField()}, {"image": images}, 1)
             self.apply_values(rows, draws)
             return rows.columns["image"].items[0]
         field = ImageField()
-        if _has_bands_last(image) and not is_picture(image):
+        if has_bands_last(image) and not is_picture(image):
             field = ImageField(channels=np.atleast_3d(image).shape[2], dtype=image.dtype.name)
             for step in leaves([self]):
                 step.check({"image": field})
@@ -123,6 +125,7 @@ class Lambda(Transform):
     """
 
     lambd: Callable[..., Any]
+    needs_images = False
 
     def __post_init__(self) -> None:
         if isinstance(self.lambd, type) and issubclass(self.lambd, Transform):
@@ -134,7 +137,7 @@ class Lambda(Transform):
         except ValueError:  # Some built-in functions have no signature.
             self._takes_rng = False
 
-    def output_size(self, size: Size | None) -> None:
+    def output_size(self, size: Size | None) -> Size | None:
         return None
 
     def check(self, fields: Fields) -> None:
@@ -223,15 +226,6 @@ def leaves(steps: Iterable[Transform]) -> list[Transform]:
         for step in steps
         for leaf in (leaves(step.transforms) if hasattr(step, "transforms") else [step])
     ]
-
-
-def _has_bands_last(image: Any) -> bool:
-    """Whether it is an image as it is stored. A small float array may be either, and counts as converted."""
-    if is_picture(image):
-        return True
-    if not isinstance(image, np.ndarray) or not looks_like_pixels(image.shape):
-        return False
-    return not (image.dtype.kind == "f" and image.ndim == 3 and len(image) <= 4)
 
 
 def fresh_draws(count: int) -> Draws:

@@ -274,6 +274,15 @@ def is_picture(item: Any, bands: int | None = None) -> bool:
     return item.dtype == np.uint8 and channels in (1, 3, 4)
 
 
+def has_bands_last(item: Any) -> bool:
+    """Whether it is an image as one is stored. A small float array may be CHW, and counts as that."""
+    if is_picture(item):
+        return True
+    if not isinstance(item, np.ndarray) or not looks_like_pixels(item.shape):
+        return False
+    return not (item.dtype.kind == "f" and item.ndim == 3 and len(item) <= 4)
+
+
 def as_picture(item: Any, bands: int | None = None) -> np.ndarray | Image.Image:
     """A Pillow image in one of our modes, or an HWC array."""
     if not is_picture(item, bands):

@@ -11,6 +11,7 @@ from recordio.fields.arrays import broadcast
 from recordio.fields.base import Fields
 from recordio.fields.images import ImageField
 from recordio.fields.rows import Rows, image_names
+from recordio.images import bands
 from recordio.images.levels import standardised
 from recordio.randomness import Draws
 from recordio.transforms import arguments
@@ -31,8 +32,8 @@ class Conversion(Transform):
         return values
 
     def per_channel(self, channels: int, dtype: Any = np.uint8) -> tuple[np.ndarray, np.ndarray]:
-        """Whole numbers are divided by their type's largest, and floats are left as they are."""
-        white = 1 if np.dtype(dtype).kind in "bf" else np.iinfo(dtype).max
+        """Whole numbers are divided by their type's largest, up to 65,535. Floats stay as they are."""
+        white = bands.white(np.dtype(dtype))
         mean, std = (np.array(values, np.float32, ndmin=1) for values in self.levels(white))
         if not {len(mean), len(std)} <= {1, channels}:
             raise ValueError(f"{self} does not fit images of {channels} channel{'s' * (channels > 1)}")
@@ -162,7 +163,7 @@ class BroadcastTo(Transform):
 
     shape: Any
     field: str | None = None
-    on_values = True
+    on_values, needs_images = True, False
 
     def __post_init__(self) -> None:
         self.shape = arguments.whole_numbers(self.shape, "a shape", tuple(range(1, 9)))

@@ -33,11 +33,7 @@ class Pipeline:
         self.converts = any(isinstance(step, Conversion | PILToTensor) for step in self.steps)
         self.sets_size = any(step.sets_size for step in self.image_steps)
         self.has_functions = any(isinstance(step, Lambda) for step in leaves(self.steps))
-        self._image_only = [
-            step
-            for step in leaves(self.image_steps + self.value_steps)
-            if not isinstance(step, Lambda | BroadcastTo)
-        ]
+        self._image_only = [step for step in leaves(self.image_steps + self.value_steps) if step.needs_images]
         first = self.value_steps[0] if self.value_steps else None
         fusable = isinstance(first, Conversion) and not _narrows(first)
         self._conversion: Any = first if fusable else None
@@ -169,7 +165,8 @@ class Pipeline:
     def _arranged(self, column: Images, field: ImageField, stack: bool) -> Images:
         items, bands, first = column.items, field.bands, self.output.channels_first
         if not items and stack:
-            shape = (0, field.channels, 0, 0) if first else (0, 0, 0, field.channels)
+            size, channels = self.image_size or (0, 0), self.recipe.output_channels(field.channels)
+            shape = (0, channels, *size) if first else (0, *size, channels)
             return Images(
                 np.empty(shape, np.float32 if self._conversion else field.dtype), column.counts, first, True
             )

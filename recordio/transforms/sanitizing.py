@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from recordio.fields.arrays import Array
-from recordio.fields.base import Fields
+from recordio.fields.base import Field, Fields, TextList
 from recordio.fields.coordinates import BoxCount, BoxesField, MovingBoxes
 from recordio.fields.declaring import Undeclared
 from recordio.fields.rows import Rows
@@ -39,15 +40,11 @@ class SanitizeBoundingBoxes(Transform):
             self.labels_getter = tuple(given)
 
     def labels(self, fields: Fields) -> list[str]:
-        if self.labels_getter != "default":
-            return (
-                [self.labels_getter]
-                if isinstance(self.labels_getter, str)
-                else list(self.labels_getter or ())
-            )
-        # One number or text describes the whole image.
-        single = (name for name, field in fields.items() if _is_single(field) or field.on_image)
-        return [name for name in fields.keys() - single if "label" in name.lower() or name == "classes"]
+        given = self.labels_getter
+        if given != "default":
+            return [given] if isinstance(given, str) else list(given or ())
+        named = (name for name in fields if "label" in str(name).lower() or name == "classes")
+        return [name for name in named if _has_rows(fields[name])]
 
     def check(self, fields: Fields) -> None:
         for field in fields.values():
@@ -60,47 +57,59 @@ class SanitizeBoundingBoxes(Transform):
             )
         if unknown := set(self.labels(fields)) - set(fields):
             raise ValueError(f"labels_getter names {sorted(unknown)}, but the fields are {list(fields)}")
+        for name in [*boxes, *self.labels(fields)]:
+            field = fields[name]
+            if isinstance(field, BoxesField) and field.shape == (4,):
+                raise ValueError(f"{name!r} is one box, which cannot be dropped; store it as [n, 4]")
+            if not isinstance(field, BoxesField) and not _has_rows(field) and not field.per_object():
+                raise ValueError(
+                    f"labels_getter names {name!r}, which is {field} and has no row for each box"
+                )
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         for boxes in canvas.annotations.values():
             if isinstance(boxes, MovingBoxes):
                 # Rounded as the result will be, so that a box on the image's edge is not a hair outside it.
                 corners = boxes.table[:, :4].astype(boxes.field.dtype)
-                low, high, limits = (
-                    corners[:, :2],
-                    corners[:, 2:],
-                    boxes.limits(canvas.widths, canvas.heights),
-                )
-                sound = (high - low >= self.min_size) & (low >= 0) & (high <= limits)
-                boxes.drop(~sound.all(axis=1) | ((high - low).prod(axis=1) < self.min_area))
+                low, high = corners[:, :2], corners[:, 2:]
+                inside = (low >= 0) & (high <= boxes.limits(canvas.widths, canvas.heights))
+                sound = (inside & (high - low >= self.min_size)).all(axis=1)
+                boxes.drop(~sound | ((high - low).prod(axis=1) < self.min_area))
 
 
 def drop_objects(rows: Rows, boxes: str, kept: list[np.ndarray], labels: Collection[str]) -> None:
     """Keep only some of each sample's boxes, with their rows of `labels` and of the per-object fields."""
+    everywhere = np.ones(len(rows), bool)
     for name, field in rows.fields.items():
-        if isinstance(field, BoxCount):
-            rows.columns[name] = np.array([np.count_nonzero(own) for own in kept])
-        elif name == boxes or name in labels or field.per_object():
-            there = rows.present.get(name, np.ones(len(rows), bool)).tolist()
-            values = zip(rows.columns[name], kept, there, strict=True)
+        if name == boxes or name in labels or field.per_object():
+            there = rows.present.get(name, everywhere) & rows.present.get(boxes, everywhere)
+            values = zip(rows.columns[name], kept, there.tolist(), strict=True)
             rows.columns[name] = [_keep(name, value, own) if has else value for value, own, has in values]
             if isinstance(field, Array) and not field.ragged:
                 rows.retype(name, replace(field, shape=(None, *(field.shape or ())[1:])))
+    count_boxes(rows)
+
+
+def count_boxes(rows: Rows) -> None:
+    """Bring any `BoxCount` up to date."""
+    boxes = [rows.columns[name] for name, field in rows.fields.items() if isinstance(field, BoxesField)]
+    for name, field in rows.fields.items():
+        if isinstance(field, BoxCount) and boxes:
+            rows.columns[name] = np.array([len(own) for own in boxes[0]])
 
 
 def _keep(name: str, value: Any, kept: np.ndarray) -> Any:
-    if (count := len(value) if isinstance(value, list) or np.ndim(value) else None) != len(kept):
+    listed = isinstance(value, list)
+    if (count := len(value) if listed or np.ndim(value) else "no") != len(kept):
         raise ValueError(
-            f"a sample has {len(kept)} boxes, but its {name!r} has {'no' if count is None else count} rows, "
-            "so they cannot be dropped together; labels_getter names the fields that have a row for each box"
+            f"a sample has {len(kept)} boxes, but its {name!r} has {count} rows, so they cannot be dropped "
+            "together; labels_getter names the fields that have a row for each box"
         )
-    return (
-        [each for each, keep in zip(value, kept, strict=True) if keep]
-        if isinstance(value, list)
-        else np.asarray(value)[kept]
+    return list(compress(value, kept)) if listed else np.asarray(value)[kept]
+
+
+def _has_rows(field: Field) -> bool:
+    """One number or text describes the whole image."""
+    return isinstance(field, TextList) or (
+        isinstance(field, Array) and field.shape != () and not field.on_image
     )
-
-
-def _is_single(field: Any) -> bool:
-    example = getattr(field, "example", None) or field
-    return field.type in ("text", "bytes", "image") or getattr(example, "shape", None) == ()
