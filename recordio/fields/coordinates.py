@@ -91,7 +91,9 @@ class _CoordinatesField(Array):
 
     def load(self, values: Any, sizes: Sizes) -> list[np.ndarray]:
         def load(row: int) -> np.ndarray:
-            value = self.blank() if values[row] is None else self.checked(np.asarray(values[row]))
+            value = np.asarray([] if values[row] is None else values[row])
+            # An empty list says nothing of its other axes.
+            value = self.checked(value) if value.size or value.shape[-1:] > (0,) else self.blank()
             return value.astype(self.dtype or np.float32, copy=False)
 
         return each_row(load, range(len(values)))
@@ -177,6 +179,10 @@ class KeypointsField(_CoordinatesField):
 
     def allows(self, shape: tuple[int | None, ...]) -> bool:
         return len(shape) >= 2 and shape[-1] in (2, 3, None)
+
+    def blank(self) -> np.ndarray:
+        *others, last = self.shape or (0, 2)
+        return np.zeros([*(side or 0 for side in others), last or 2], self.dtype)
 
     def checked(self, array: np.ndarray) -> np.ndarray:
         return self.marked(array, self.flip_pairs).values

@@ -72,8 +72,9 @@ class PixelsField(Array):
         values = values.files() if isinstance(values, EncodedImages) else values
 
         def load(row: int) -> np.ndarray:
-            if values[row] is None:
-                shape = list(self.blank().shape) or [0, 0]
+            if values[row] is None or (self.per_object() and not len(np.asarray(values[row]))):
+                shape = list(self.blank().shape) or [0] * (self.height_axis + 2)
+                shape[0] *= not self.per_object()
                 shape[self.height_axis : self.height_axis + 2] = (0, 0) if sizes is None else sizes[row]
                 return np.zeros(shape, self.dtype or np.uint8)
             array = self.marked(values[row]).values

@@ -23,7 +23,8 @@ _OPENCV_DTYPES = ("uint8", "uint16", "int16", "float32", "float64")
 # Three points, as shares of the image, whose order of turning shows whether it has been mirrored.
 _PROBES = np.array([[0.3, 0.3], [0.7, 0.3], [0.3, 0.7]])
 
-Sample = Targets = dict[str, Any]
+Sample = dict[str, Any]
+Targets = dict[str, Any]
 
 
 @dataclass(init=False)
