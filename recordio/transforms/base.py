@@ -54,6 +54,8 @@ class Transform:
     needs_bytes = False
     # Whether it is of no use without images, so that an array of pixels is taken for one.
     needs_images = True
+    # Whether all that it does is `operate`, so that it can skip rows without their being set apart.
+    only_operates = False
 
     def check(self, fields: Fields) -> None:
         """Raise ValueError if it cannot be right for samples of these types."""

@@ -16,6 +16,7 @@ from recordio.fields.images import looks_like_pixels
 from recordio.fields.motion import Annotation, scaling
 from recordio.images import geometry as g
 from recordio.images.pictures import Pictures
+from recordio.images.stacked import StackedPictures, empty_planes
 from recordio.limits import MAX_PIXELS
 from recordio.transforms import fills
 
@@ -44,6 +45,7 @@ class Canvas:
         self.annotations, self.bands = annotations or {}, bands
         # Whether these images' samples have annotations, even if they lie on another of their images.
         self.annotated = bool(annotations)
+        self.operated: np.ndarray | None = None  # The rows that operations reach, unless they reach all.
         self._hold(images)
 
     def __len__(self) -> int:
@@ -150,14 +152,30 @@ class Canvas:
 
     def planar(self) -> list[np.ndarray]:
         """The images as NCHW arrays to change in place: one for them all, or if sizes differ, one each."""
+        if isinstance(self._images, StackedPictures) and not self._pending():
+            return [self._images.planes]
         sizes = set(zip(self.heights.tolist(), self.widths.tolist(), strict=True))
         if len(sizes) == 1:
-            batches = [np.empty((len(self), self.channels, *sizes.pop()), np.uint8)]
-            self.write(batches[0])
-        else:
-            batches = [item.transpose(2, 0, 1)[None].copy() for item in self.items()]
-        self._hold([image for batch in batches for image in batch.transpose(0, 2, 3, 1)])
+            batch = empty_planes(len(self), self.channels, *sizes.pop())
+            self.write(batch)
+            self._hold(StackedPictures(batch))
+            return [batch]
+        batches = []
+        for item in self.items():
+            batches.append(empty_planes(1, item.shape[2], *item.shape[:2]))
+            batches[-1][0] = item.transpose(2, 0, 1)
+        self._hold([batch[0].transpose(1, 2, 0) for batch in batches])
         return batches
+
+    @contextlib.contextmanager
+    def operating_on(self, rows: np.ndarray) -> Iterator[None]:
+        """Meanwhile, operations skip the rows for which `rows` is false."""
+        outer = self.operated
+        self.operated = rows if outer is None else rows & outer
+        try:
+            yield
+        finally:
+            self.operated = outer
 
     def map(self, function: Callable[..., Any], *others: Iterable[Any]) -> None:
         """Replace each item by `function(item, *its others)`. The annotations are not told."""
@@ -213,6 +231,12 @@ class Canvas:
         self._geometry: g.Geometry | None = None
         self._resized = self._windowed = self._flipped = False
         self._mask_fill = 0
+
+    def _pending(self) -> bool:
+        """Whether any crop, resize or flip is still to be rendered."""
+        table = self._plan().table
+        assert isinstance(self._images, Pictures)
+        return table.tobytes() != g.Geometry.whole(self._images.widths, self._images.heights).table.tobytes()
 
     def _plan(self) -> g.Geometry:
         if self._geometry is None:

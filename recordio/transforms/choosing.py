@@ -42,6 +42,7 @@ class _Chooser(Transform):
         if self.on_values and not all(step.on_values for step in ours):
             raise ValueError(f"{self} holds transforms of 8-bit images and of arrays; use one for each kind")
         self.only_moves = all(step.only_moves for step in inside)
+        self.only_operates = all(step.only_operates for step in inside)
         self._mixers = [step for step in ours if isinstance(step, Mixer)]
 
     def turns(self, draws: Draws) -> Iterator[tuple[int, np.ndarray]]:
@@ -64,8 +65,13 @@ class _Chooser(Transform):
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         for number, chosen in self.turns(draws.branch(0)):
-            rows = np.flatnonzero(chosen)
-            canvas.on_rows(rows, partial(self._branches[number].apply, draws=draws.branch(1 + number)[rows]))
+            branch, own = self._branches[number], draws.branch(1 + number)
+            if not self.only_operates:
+                rows = np.flatnonzero(chosen)
+                canvas.on_rows(rows, partial(branch.apply, draws=own[rows]))
+            elif chosen.any():
+                with canvas.operating_on(chosen):
+                    branch.apply(canvas, own)
 
     def apply_values(self, rows: Rows, draws: Draws) -> None:
         for mixer in self._mixers:

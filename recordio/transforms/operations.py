@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
+from recordio.images import opencv
+
 WARPING_FILTERS = ("nearest", "bilinear", "bicubic")
 CHANNEL_ORDERS = tuple(permutations(range(3)))
 # A Gaussian's weights below this count as 0. They are far too small to show, and slow to multiply.
@@ -131,8 +133,7 @@ def colour_of(fill: tuple[int, ...], channels: int) -> tuple[int, ...]:
 
 def _convolve(image: Image.Image, sigma: float, *taps: int) -> Image.Image:
     """Pillow's blur has no kernel size, so torchvision convolves in floats, as this does."""
-    import cv2
-
+    cv2 = opencv.cv2()
     across, down = (cv2.getGaussianKernel(count, sigma, cv2.CV_32F) for count in taps)
     across[across < LEAST_WEIGHT] = down[down < LEAST_WEIGHT] = 0
     blurred = cv2.sepFilter2D(np.asarray(image), cv2.CV_32F, across, down, borderType=cv2.BORDER_REFLECT_101)

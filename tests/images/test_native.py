@@ -76,7 +76,7 @@ def compiles(**options):
         kernels.DRIVER,
         "recordio.images.compiled.levels",
         "recordio.images.compiled.unfiltering",
-        "recordio.transforms.compiled",
+        *(f"recordio.transforms.compiled.{name}" for name in ("tones", "warps", "blurs", "box_blurs")),
         SMALL,
     ],
 )

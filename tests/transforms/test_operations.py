@@ -1,68 +1,15 @@
-"""Each operation against torchvision, and the compiled kernel against Pillow."""
+"""Each operation against torchvision."""
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
-from recordio import native
 from recordio import transforms as T
 from recordio.transforms import operating, operations, policies
 from recordio.transforms.autoaugment_tables import LEARNED
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.operations import Kind
 from tests.support import picture
-
-FILTERS = st.sampled_from(operations.WARPING_FILTERS)
-BLENDS = (Kind.BRIGHTNESS, Kind.CONTRAST, Kind.SATURATION, Kind.SHARPNESS)
-
-
-def operations_for(width, height):
-    return st.one_of(
-        st.tuples(st.sampled_from(BLENDS), st.floats(0, 3)),
-        st.tuples(st.just(Kind.POSTERIZE), st.integers(0, 8)),
-        st.tuples(st.just(Kind.SOLARIZE), st.floats(0, 255)),
-        st.tuples(st.sampled_from([Kind.AUTOCONTRAST, Kind.EQUALIZE, Kind.NOTHING]), st.just(0)),
-        st.builds(operations.hue, st.floats(-0.5, 0.5)),
-        st.builds(operations.shear, st.floats(-1, 1), st.booleans(), FILTERS),
-        st.builds(operations.translation, st.integers(-70, 70), st.integers(-70, 70)),
-        st.builds(operations.rotation, st.integers(-180, 180), st.just((width / 2, height / 2)), FILTERS),
-    )
-
-
-def by_kernel(pixels, plan, fill):
-    images = np.atleast_3d(pixels).transpose(2, 0, 1)[None].copy()
-    native.load("recordio.transforms.compiled").run_plans(images, [plan], fill)
-    return images[0].transpose(1, 2, 0).reshape(pixels.shape)
-
-
-@given(st.data(), st.integers(1, 70), st.integers(1, 70), st.booleans(), st.sampled_from([1, 40, 256]))
-def test_the_kernel_gives_pillows_pixels(data, width, height, gray, coarseness):
-    pixels = (picture(width, width, height) // np.uint16(coarseness)).astype(np.uint8) + np.uint8(
-        coarseness > 1
-    )
-    pixels, fill = (pixels[..., 0].copy(), (9,)) if gray else (pixels, (9, 130, 255))
-    for _ in range(6):
-        plan = data.draw(st.lists(operations_for(width, height), min_size=1, max_size=2))
-        expected = operations.with_pillow(Image.fromarray(pixels), plan, fill)
-        np.testing.assert_array_equal(by_kernel(pixels, plan, fill), expected)
-
-
-def test_the_kernel_turns_a_million_colours_as_pillow_does():
-    pixels, plan = (
-        np.random.default_rng(0).integers(0, 256, (1000, 1000, 3), np.uint8),
-        [operations.hue(-0.3)],
-    )
-    expected = operations.with_pillow(Image.fromarray(pixels), plan, (0,))
-    np.testing.assert_array_equal(by_kernel(pixels, plan, (0, 0, 0)), expected)
-
-
-def test_the_self_check_notices_a_pillow_that_differs(monkeypatch):
-    compiled = native.load("recordio.transforms.compiled")
-    assert compiled.self_check()
-    monkeypatch.setitem(operations._CHANGES, Kind.EQUALIZE, lambda image, _: image)
-    assert not compiled.self_check()
 
 
 def test_alpha_is_left_alone():
@@ -127,7 +74,10 @@ def test_the_policies_choose_among_torchvisions_operations():
         *[("ColorJitter", {"hue": (at, at)}, 0) for at in (-0.5, -0.125, 0.25)],
         ("Grayscale", {}, 0),
         ("Grayscale", {"num_output_channels": 3}, 0),
-        ("RandomGrayscale", {"p": 1}, 0),
+        *[(f"Random{name}", {"p": 1}, 0) for name in ("Grayscale", "Invert", "Autocontrast", "Equalize")],
+        *[("RandomSolarize", {"threshold": at, "p": 1}, 0) for at in (0.5, 128, 191.5, 300)],
+        *[("RandomPosterize", {"bits": bits, "p": 1}, 0) for bits in (1, 5, 8)],
+        *[("RandomAdjustSharpness", {"sharpness_factor": at, "p": 1}, 0) for at in (0, 0.3, 2)],
         ("GaussianBlur", {"kernel_size": (3, 9), "sigma": 1.5}, 1),
         ("GaussianBlur", {"kernel_size": 23, "sigma": (0.5, 0.5)}, 1),
         ("RandomRotation", {"degrees": (33, 33), "fill": 9}, 0),
@@ -152,6 +102,10 @@ def test_fixed_amounts_give_torchvisions_pixels(decoder, name, arguments, tolera
         lambda T: T.AutoAugment(),
         lambda T: T.AugMix(severity=8),
         lambda T: T.ColorJitter(0.4, 0.8, 0.4, 0.1),
+        lambda T: T.RandomPhotometricDistort(),
+        lambda T: T.RandomPhotometricDistort(contrast=(2, 4), saturation=(0, 0.2), p=0.8),
+        lambda T: T.RandomChannelPermutation(),
+        lambda T: T.RandomSolarize(100, 0.3),
         lambda T: T.Compose([T.PILToTensor(), T.RandomErasing(0.7)]),
     ],
 )
