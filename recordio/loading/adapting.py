@@ -98,7 +98,7 @@ class Adapter(RecordIter):
 
     def _prefetch_real_rows(self, epoch: int, steps: range) -> Prefetcher:
         """Every rank refuses, and before its first step, so that none is left waiting."""
-        schedule, parts = self._producer.schedule, self._options.num_parts
+        schedule, parts = self._producer.schedule_of(epoch), self._options.num_parts
         if self._uneven:
             raise ValueError(self._uneven)
         if schedule.dealt(steps[-1], parts - 1) == schedule.dealt(steps[-1], parts):

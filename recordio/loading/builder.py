@@ -5,9 +5,11 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, count, islice, pairwise
 
 import numpy as np
+from isal.isal_zlib import crc32
+from PIL import Image
 
 from recordio.buffers import BufferPool
 from recordio.damage import DamagedRows
@@ -21,9 +23,11 @@ from recordio.loading.options import Options
 from recordio.loading.plan import Plan
 from recordio.loading.prefetch import PREFETCH_BYTES, Run
 from recordio.loading.readahead import ReadAhead
-from recordio.loading.sampling import Sampler
+from recordio.loading.sampling import Epochs
 from recordio.loading.stats import Stats
-from recordio.order import Chunked, draws_for
+from recordio.order import Buckets, Chunked, Schedule, draws_for
+from recordio.order.buckets import BucketSchedule
+from recordio.transforms.base import Size
 from recordio.transforms.pipeline import Pipeline
 from recordio.transforms.rendering import Output
 
@@ -57,14 +61,25 @@ class BatchBuilder:
         convert: bool = True,
     ) -> None:
         self.options, self.source, self._threads, self._stats = options, dataset.source, threads, stats
-        self.schedule = options.schedule(len(dataset))
-        self.plan = _plan(dataset, options, pool, convert)
+        self._plans = _plans(dataset, options, pool, convert)
+        # With `Buckets`, the largest one's. They differ only in the size.
+        self.plan = self._plans[max(self._plans, key=lambda size: math.prod(size or ()))]
         self.pipeline = self.plan.pipeline
-        self._sampler = Sampler(self.source, options, self.schedule)
+        self.epochs = Epochs(dataset, options)
 
     @property
     def fingerprint(self) -> str:
         return self.source.fingerprint
+
+    def had_fingerprint(self, fingerprint: str) -> bool:
+        return self.source.had_fingerprint(fingerprint)
+
+    def schedule_of(self, epoch: int) -> Schedule:
+        return self.epochs[epoch].schedule
+
+    def order_checksum(self, epoch: int) -> int | None:
+        order = self.epochs[epoch].order
+        return crc32(order.data) if isinstance(order, np.ndarray) else None
 
     def start(self, epoch: int, steps: range) -> Run:
         batch_size, threads, stored = self.options.batch_size, self._threads, self.source.mean_bytes
@@ -74,7 +89,7 @@ class BatchBuilder:
             made, most_rows = 3 * pixels * (4 if self.pipeline.converts else 1), _MOST_IMAGES_A_JOB
         if self.pipeline.has_functions or self.plan.fields is None:
             most_rows = _MOST_ROWS_WITH_FUNCTIONS
-        all_steps = len(self.schedule.steps())
+        all_steps = len(self.schedule_of(epoch).steps())
         steps_a_job = min(_JOB_BYTES // max(1, stored + made), most_rows) // batch_size
         steps_a_job = max(1, min(steps_a_job, all_steps // (2 * threads)))
         jobs = min(threads + 1, max(2, PREFETCH_BYTES // max(1, steps_a_job * batch_size * (stored + made))))
@@ -92,21 +107,34 @@ class BatchBuilder:
         )
 
     def render(self, pace: Pace, epoch: int, steps: Sequence[int]) -> list[RenderedStep]:
-        slotted = [self.schedule.slots(step) for step in steps]
+        schedule = self.schedule_of(epoch)
+        if not isinstance(schedule, BucketSchedule):
+            return self._render(pace, self.plan, epoch, steps)
+        by_size: dict[Size, list[int]] = {}
+        for step in steps:
+            by_size.setdefault(schedule.size_of(step), []).append(step)
+        made: dict[int, RenderedStep] = {}
+        for size, own in by_size.items():
+            made |= zip(own, self._render(pace, self._plans[size], epoch, own), strict=True)
+            _check_size(made[own[0]].rows, size)
+        return [made[step] for step in steps]
+
+    def _render(self, pace: Pace, plan: Plan, epoch: int, steps: Sequence[int]) -> list[RenderedStep]:
+        slotted = list(map(self.schedule_of(epoch).slots, steps))
         slots = np.fromiter(chain.from_iterable(chain.from_iterable(slotted)), np.int64)
         positions = self._positions(epoch, slots)
         # Jobs are sized by the mean record, and these may be far larger.
         if len(steps) > 1 and self.source.stored_sizes(positions).sum() > 2 * _JOB_BYTES:
-            return [made for step in steps for made in self.render(pace, epoch, [step])]
+            return [made for step in steps for made in self._render(pace, plan, epoch, [step])]
         try:
-            rows = self._load(pace, epoch, slots, positions)
+            rows = self._load(pace, plan, epoch, slots, positions)
         except DamagedRows:
-            return [self._around_damage(pace, epoch, real, filler) for real, filler in slotted]
+            return [self._around_damage(pace, plan, epoch, real, filler) for real, filler in slotted]
         except (OSError, MemoryError, RecordIOError):
             raise
         except Exception as error:
             if len(steps) == 1:
-                self._name_the_sample(error, pace, epoch, slots)
+                self._name_the_sample(error, pace, plan, epoch, slots)
             raise
         made, first = [], 0
         for real, filler in slotted:
@@ -129,35 +157,39 @@ class BatchBuilder:
         return RenderedStep(rows, epoch, slots, positions)
 
     def _positions(self, epoch: int, slots: np.ndarray) -> np.ndarray:
-        return self._sampler.order(epoch)[slots % len(self.source)]
+        schedule, order = self.epochs[epoch]
+        return order[slots % schedule.size]
 
-    def _load(self, pace: Pace, epoch: int, slots: np.ndarray, positions: np.ndarray) -> Rows:
+    def _load(self, pace: Pace, plan: Plan, epoch: int, slots: np.ndarray, positions: np.ndarray) -> Rows:
         began = time.perf_counter()
-        if isinstance(order := self._sampler.order(epoch), Chunked):
+        if isinstance(order := self.epochs[epoch].order, Chunked):
             block = pace.ahead.block(order, slots, positions, slots < len(self.source))
         else:
             block = self.source.read(positions, pace.compiled)
         read = time.perf_counter()
-        rows = self.plan.render(block, positions, draws_for(self.options.seed, epoch, slots), pace.pieces)
+        rows = plan.render(block, positions, draws_for(self.options.seed, epoch, slots), pace.pieces)
         if rows.ids is None:
             rows.ids = positions.astype(np.uint64)
         self._stats.add_work(read - began, time.perf_counter() - read)
         return rows
 
-    def _name_the_sample(self, error: Exception, pace: Pace, epoch: int, slots: np.ndarray) -> None:
+    def _name_the_sample(
+        self, error: Exception, pace: Pace, plan: Plan, epoch: int, slots: np.ndarray
+    ) -> None:
         """Note the first sample that fails alone in the same way, as a user's function cannot name it."""
         for slot in slots[:, None]:
             position = self._positions(epoch, slot)
             try:
-                self._load(pace, epoch, slot, position)
+                self._load(pace, plan, epoch, slot, position)
             except Exception as again:
                 if repr(again) == repr(error):
                     error.add_note(str(self.source.damage(position[0], f"raised for sample {position[0]}")))
                     return
 
-    def _around_damage(self, pace: Pace, epoch: int, real: range, filler: range) -> RenderedStep:
+    def _around_damage(self, pace: Pace, plan: Plan, epoch: int, real: range, filler: range) -> RenderedStep:
         """Load one step again and again, each time with more filler in place of what proved damaged."""
         damaged: dict[int, str] = {}
+        tried: set[int] = set()
         own = dict(zip(real, self._positions(epoch, np.array(real, np.int64)).tolist(), strict=True))
         while True:
             good = [slot for slot, position in own.items() if position not in damaged]
@@ -168,9 +200,13 @@ class BatchBuilder:
             slots = np.array([*good, *islice(self._spare_slots(epoch, filler.start, damaged), missing)])
             positions = self._positions(epoch, slots)
             try:
-                rows = self._load(pace, epoch, slots, positions)
+                rows = self._load(pace, plan, epoch, slots, positions)
             except DamagedRows as damage:
-                damaged |= {int(positions[row]): reason for row, reason in damage.reasons.items()}
+                for position, reason in damage.within(positions).reasons.items():
+                    # The fault may lie in a cached copy, or in one reply of a store.
+                    if position in tried or not self.source.forget(position):
+                        damaged[position] = reason
+                    tried.add(position)
             else:
                 return replace(self._step(rows, epoch, slots, positions, missing), skipped=skipped)
 
@@ -182,12 +218,24 @@ class BatchBuilder:
             passed_over = passed_over + 1 if position in damaged else 0
             if not passed_over:
                 yield slot
-            elif passed_over > min(len(self.source), self.options.max_skipped + self.options.batch_size):
+            elif passed_over > min(
+                self.schedule_of(epoch).size, self.options.max_skipped + self.options.batch_size
+            ):
                 reason = f"{damaged[position]}, and no intact record was found to stand in for it"
                 raise self.source.damage(position, reason)
 
 
-def _plan(dataset: Dataset, options: Options, pool: BufferPool, convert: bool) -> Plan:
+def _check_size(rows: Rows, size: Size) -> None:
+    """Only what a user's function makes shows whether it keeps a bucket's size."""
+    for name in image_names(rows.fields)[:1]:
+        if isinstance(items := rows.columns[name].items, list) and items:
+            shape = items[0].size[::-1] if isinstance(items[0], Image.Image) else tuple(np.shape(items[0]))
+            if size not in pairwise(shape):
+                raise ValueError(f"a function made an image of {shape} from the {size} that Buckets gave it")
+
+
+def _plans(dataset: Dataset, options: Options, pool: BufferPool, convert: bool) -> dict[Size | None, Plan]:
+    """One for each size of `Buckets`, or else one under None."""
     recipe, stacked, shape = (
         Pipeline([dataset.transform, options.transform]),
         isinstance(options.collate, Stack),
@@ -197,6 +245,8 @@ def _plan(dataset: Dataset, options: Options, pool: BufferPool, convert: bool) -
     plan = dataset.plan(
         Pipeline(recipe.steps, Output(channels_first, convert=convert, pool=pool)), options.channels
     )
+    if isinstance(options.sampler, Buckets):
+        return {size: plan.cropped(size) for size in options.sampler.sizes}
     if shape and recipe.image_size not in (None, shape[1:]):
         raise ValueError(f"the transform gives images of {recipe.image_size}, but data_shape is {shape}")
     for name in image_names(plan.fields or {})[: bool(shape and not options.channels)]:
@@ -204,4 +254,4 @@ def _plan(dataset: Dataset, options: Options, pool: BufferPool, convert: bool) -
             raise ValueError(
                 f"data_shape is (C, H, W) in either layout, and these images have C={bands}, not {shape}"
             )
-    return plan.fitted((shape[1], shape[2]) if shape else None, stacked, dataset.survey)
+    return {None: plan.fitted((shape[1], shape[2]) if shape else None, stacked, dataset.survey)}

@@ -16,6 +16,7 @@ from recordio.fields.schema import Schema
 from recordio.lazy import cached_property
 from recordio.loading.plan import Plan
 from recordio.loading.survey import Survey
+from recordio.sources.mix import Mix, Mixed
 from recordio.sources.opening import open_source
 from recordio.transforms.base import fresh_draws
 from recordio.transforms.pipeline import Pipeline
@@ -69,7 +70,10 @@ class Dataset(Sequence[Any]):
         one_of("depth", depth, (None, 8, 16))
         self.reading = Reading(declarations(fields), channels, upright, depth)
         ours = ("source", "transform", "channels", *READING)
-        self.source = open_source(source, **{name: given[name] for name in given if name not in ours})
+        opening = {name: given[name] for name in given if name not in ours}
+        self.source = open_source(
+            _mixed(source, upright, opening) if isinstance(source, Mix) else source, **opening
+        )
         self.survey = self._whole_survey = Survey(self.source, self.reading)
         try:
             if self.source.fields is not None:
@@ -112,6 +116,16 @@ class Dataset(Sequence[Any]):
         everything = np.arange(len(self))
         with self._naming_damage(everything):
             return self.source.labels(everything)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each sample's image as (height, width), from its header: `int32[n, 2]`, and 0 where it has none."""
+        sizes, damaged = self.survey.sizes
+        if damaged:
+            raise self.source.damage(min(damaged), damaged[min(damaged)])
+        sizes = sizes.view()
+        sizes.flags.writeable = False  # `Buckets` goes by the same array.
+        return sizes
 
     def subset(self, positions: Any) -> Self:
         """The samples at `positions` (numbers, a slice or a boolean mask), in that order."""
@@ -187,3 +201,21 @@ class Dataset(Sequence[Any]):
         except DamagedRows as damage:
             row = min(damage.reasons)
             raise self.source.damage(positions[row], damage.reasons[row]) from None
+
+
+def _mixed(mix: Mix, upright: bool, opening: dict[str, Any]) -> Mixed:
+    """`opening` is for the sources that are not open yet."""
+    parts, owned = [], []
+    with contextlib.ExitStack() as on_failure:
+        for source in mix.sources:
+            if not isinstance(source, Dataset):
+                owned.append(on_failure.enter_context(open_source(source, **opening)))
+            elif source.transform is not None or source.reading not in (Reading(), Reading(upright=upright)):
+                raise ValueError(
+                    f"{source} has a transform or options for its fields, but all the sources of a Mix are "
+                    "read alike; give those to the loader"
+                )
+            parts.append(source.source if isinstance(source, Dataset) else owned[-1])
+        mixed = Mixed(mix, parts, upright, owned)
+        on_failure.pop_all()
+    return mixed

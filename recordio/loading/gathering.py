@@ -26,17 +26,19 @@ def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:
         raise TypeError(
             f"gather takes a RecordIter or one of recordio's Loaders, not {type(loader).__name__}"
         )
-    schedule = loader.schedule
-    if not schedule.size:
-        raise ValueError(f"{loader} has no samples to gather")
-    if loader.options["weights"] is not None or (
-        schedule.last_batch == "discard" and schedule.size % schedule.stride
-    ):
-        raise ValueError("gather needs each sample once, which weights and dropping the last batch prevent")
-    exchange = _exchanger() if schedule.num_parts > 1 else None
+    len(loader)  # A loader may only now learn its parts.
     loader.reset()
     if loader.state_dict()["consumed"]:  # It was resumed in mid-epoch.
         loader.set_epoch(loader.epoch + 1)
+    schedule = loader.schedule
+    if not schedule.size:
+        raise ValueError(f"{loader} has no samples to gather")
+    if not schedule.once or schedule.discarded:
+        raise ValueError(
+            "gather needs each sample once, which weights, most samplers, a Mix's shares and dropping the "
+            "last batch prevent; evaluate with a loader that has none of them"
+        )
+    exchange = _exchanger() if schedule.num_parts > 1 else None
     loop = loader.loop(with_filler_batches=True) if isinstance(loader, Adapter) else loader
     steps = [_step(loader, given, function) for given in loop]
     if exchange:

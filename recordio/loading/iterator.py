@@ -153,7 +153,8 @@ class RecordIter:
         """
         epoch = at_least("epoch", epoch, 0)
         if step is not None:
-            self._go_to(epoch, self.schedule.steps()[at_least("step", step, 0) :].start)
+            steps = self._schedule_of(epoch).steps()
+            self._go_to(epoch, steps[at_least("step", step, 0) :].start)
         elif epoch != self.epoch or self._cursor.used:
             self._go_to(epoch)
 
@@ -166,9 +167,7 @@ class RecordIter:
 
             dataset = client.open_served(dataset, options, self._opening, self._service)
             if dataset.fingerprint != self.dataset.fingerprint:
-                raise RecordIOError(
-                    f"{', '.join(dataset.names)} has changed on the server; make a new loader"
-                )
+                raise RecordIOError(f"{dataset.name} has changed on the server; make a new loader")
         self._reconnect(options, dataset)
 
     @property
@@ -185,14 +184,14 @@ class RecordIter:
         cursor = self._cursor
         left = cursor.left
         place = (cursor.epoch + 1, 0) if not left and cursor.used else (cursor.epoch, left.start)
-        return states.save(self._options, self._producer.fingerprint, *place)
+        return states.save(self._options, self._producer, *place)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self._go_to(*states.load(state, self._options, self._producer.fingerprint, self.schedule.size))
+        self._go_to(*states.load(state, self._options, self._producer))
 
     def batches(self, epoch: int, steps: slice = slice(None), consumed: int = 0) -> Iterator[DataBatch]:
         """Some of an epoch's steps, with no effect on this iterator's place. For dealing steps to workers."""
-        cursor = self._cursor_at(epoch, self.schedule.steps(consumed)[steps])
+        cursor = self._cursor_at(epoch, self._schedule_of(epoch).steps(consumed)[steps])
         return Loop(lambda: cursor, self._next)
 
     @property
@@ -215,8 +214,8 @@ class RecordIter:
 
     @property
     def schedule(self) -> Schedule:
-        """How many samples an epoch has, and how they are dealt to steps and parts."""
-        return self._producer.schedule
+        """How many slots this epoch has, and how they are dealt to steps and parts."""
+        return self._schedule_of(self.epoch)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -298,6 +297,9 @@ class RecordIter:
         if self._revision is not None and self._revision != self.dataset.revision:
             self._reconnect(self._options, self.dataset)
 
+    def _schedule_of(self, epoch: int) -> Schedule:
+        return self._producer.schedule_of(epoch)
+
     def _completed(self, options: Options) -> Options:
         """The options, with any that depend on the dataset."""
         return options
@@ -310,7 +312,7 @@ class RecordIter:
         return Cursor(epoch, steps, self._options.max_skipped)
 
     def _go_to(self, epoch: int, consumed: int = 0) -> None:
-        self._cursor.move(epoch, self._producer.schedule.steps(consumed))
+        self._cursor.move(epoch, self._producer.schedule_of(epoch).steps(consumed))
         self._skipped_by_step = self._cursor.skipped_by_step
 
     def _leave_loop(self) -> None:
@@ -357,7 +359,7 @@ class RecordIter:
     def _described(self) -> list[DataDesc]:
         """From a real batch, as only that shows what a user's functions make. The names are MXNet's."""
         if steps := self.schedule.steps()[:1]:
-            prefetcher = self._prefetch(0, steps, Stats())
+            prefetcher = self._prefetch(self.epoch, steps, Stats())
             try:
                 batch = prefetcher.take(_unchanged, send_next=False).batch
             finally:

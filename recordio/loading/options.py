@@ -1,6 +1,7 @@
 """The options that decide a batch, checked once."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -11,7 +12,10 @@ from recordio.fields.declaring import CHANNELS
 from recordio.limits import MAX_FILLER_ROWS
 from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.dataset import Dataset
-from recordio.order import LAST_BATCH_MODES, Chunks, Schedule
+from recordio.order import LAST_BATCH_MODES, Buckets, Chunks, ClassBatches, Repeat, Schedule
+from recordio.order.buckets import BucketSchedule
+from recordio.order.parts import Interleaved
+from recordio.order.samplers import check_sampler
 from recordio.storage.options import StorageOptions
 from recordio.transforms.arguments import dtype_of, whole_numbers
 
@@ -88,14 +92,27 @@ class Options:
             self.label_dtype = dtype.name
         self._check_order()
         self._check_shape()
-        self.collate = self.collate() if self.collate in (Stack, NoOpCollate) else self.collate or Stack()
+        self.collate = self.collate or Stack
+        if isinstance(self.collate, type) and issubclass(self.collate, Stack | NoOpCollate):
+            self.collate = self.collate()
         if not callable(self.collate):
             raise TypeError(
                 f"collate is Stack, NoOpCollate or a function of a list of samples, not {self.collate!r}"
             )
 
-    def schedule(self, size: int) -> Schedule:
-        schedule = Schedule(size, self.batch_size, self.num_parts, self.part_index, self.last_batch)
+    def schedule(
+        self, size: int, epoch: int = 0, once: bool = True, buckets: Sequence[int] | None = None
+    ) -> Schedule:
+        """For an epoch of about `size` slots. `buckets` are the counts of samples for `Buckets`."""
+        sampler, dealing = self.sampler, (self.batch_size, self.num_parts, self.part_index, self.last_batch)
+        schedule = Schedule(size, *dealing, once and self.weights is None)
+        if isinstance(sampler, ClassBatches):
+            schedule = Schedule(size + -size % schedule.stride, *dealing, False)
+        elif isinstance(sampler, Repeat):
+            schedule = Interleaved(size, *dealing, sampler.copies == 1)
+        elif isinstance(sampler, Buckets):
+            shuffle = (self.seed, epoch) if self.shuffle else None
+            schedule = BucketSchedule(size, *dealing, True, sampler.sizes, buckets or (), shuffle)
         if size and not schedule.steps():
             raise ValueError(
                 f'last_batch="discard" would drop all {size} samples, as a step takes {schedule.stride}; '
@@ -114,6 +131,8 @@ class Options:
             self.shuffle = bool(self.shuffle)
         if not isinstance(self.shuffle, Chunks):
             one_of("shuffle", self.shuffle, (False, True, "chunks"))
+        if self.sampler is not None:
+            self._check_sampler()
         if self.weights is None:
             return
         if not isinstance(self.shuffle, bool):
@@ -124,6 +143,15 @@ class Options:
             self.weights = np.array(self.weights, np.float64)
             if self.weights.ndim != 1 or not (0 < self.weights.sum() < np.inf and self.weights.min() >= 0):
                 raise ValueError("weights are one finite number for each sample, none negative and not all 0")
+
+    def _check_sampler(self) -> None:
+        check_sampler(self.sampler)
+        if self.weights is not None or not isinstance(self.shuffle, bool):
+            raise ValueError("a sampler decides the whole order, so it cannot go with weights or chunks")
+        if isinstance(self.sampler, ClassBatches) and self.batch_size % self.sampler.per_class:
+            raise ValueError(f"batch_size={self.batch_size} is no multiple of per_class in {self.sampler}")
+        if isinstance(self.sampler, Buckets) and self.data_shape is not None:
+            raise ValueError("Buckets decides each batch's size; leave data_shape out, or use channels=")
 
     def _check_shape(self) -> None:
         if self.data_shape is None:

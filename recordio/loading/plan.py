@@ -18,12 +18,25 @@ from recordio.randomness import Draws
 from recordio.records.blocks import Block
 from recordio.sources.base import Source
 from recordio.transforms.base import Lambda, Size, leaves
+from recordio.transforms.canvas import Canvas
 from recordio.transforms.functions import OnImage
-from recordio.transforms.geometric import Fit
+from recordio.transforms.geometric import CenterCrop, Fit
 from recordio.transforms.pipeline import Pipeline
 from recordio.transforms.rendering import Output
 
 DEFAULT_SIZE = (224, 224)
+
+
+@dataclass
+class _Cover(Fit):
+    """Never stretches an image, so annotations may be cropped."""
+
+    def apply(self, canvas: Canvas, draws: Draws) -> None:
+        (height, width), widths, heights = self.size, canvas.widths, canvas.heights
+        canvas.resize(
+            np.maximum(width, height * widths // heights), np.maximum(height, width * heights // widths)
+        )
+        CenterCrop.apply(self, canvas, draws)
 
 
 @dataclass(frozen=True)
@@ -65,6 +78,15 @@ class Plan:
             elif size != shared and len(self.source):
                 Fit(size).check(self.fields)
         return replace(self, pipeline=Pipeline(self.pipeline.steps, replace(self.pipeline.output, fit=size)))
+
+    def cropped(self, size: Size) -> "Plan":
+        """With images first made to cover `size` and cropped to it, which the recipe must keep."""
+        steps = Pipeline([_Cover(size), *self.pipeline.steps], self.pipeline.output)
+        resizing = [s for s in leaves(steps.image_steps) if s.sets_size and s.output_size(size) != size]
+        if steps.image_size != size and (steps.image_size or resizing):
+            culprit = resizing[-1] if resizing else "the transform"
+            raise ValueError(f"{culprit} changes the size that Buckets gives an image, {size}; leave it out")
+        return Plan.of(self.source, self.reading, self.survey, steps)
 
     def load(self, block: Block, positions: np.ndarray) -> Rows:
         """A block's samples as their types say, with images still encoded. Raises `DamagedRows`."""

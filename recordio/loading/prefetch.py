@@ -35,11 +35,17 @@ class Run:
 class Producer(Protocol):
     """Where a loader's batches come from: this process, or a server."""
 
-    schedule: Schedule
     pipeline: Pipeline
 
     @property
     def fingerprint(self) -> str: ...
+
+    def had_fingerprint(self, fingerprint: str) -> bool: ...
+
+    def schedule_of(self, epoch: int) -> Schedule: ...
+
+    def order_checksum(self, epoch: int) -> int | None:
+        """Of the positions that a user's sampler gave, which nothing else in a state can vouch for."""
 
     def start(self, epoch: int, steps: range) -> Run: ...
 

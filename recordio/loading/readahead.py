@@ -7,8 +7,8 @@ import numpy as np
 
 from recordio import workers
 from recordio.order import Chunked
-from recordio.records.blocks import SPARE, Block
-from recordio.sources.base import select
+from recordio.records.blocks import Block
+from recordio.sources.base import interleave, select
 
 # Chunks vary a little in size, and a window of the usual size should still be one stage.
 _SLACK = 1.125
@@ -70,7 +70,7 @@ class ReadAhead:
                     pieces.append((rows[which[own]], block))
         if alone.any():
             pieces.append((np.flatnonzero(alone), self._read(positions[alone])))
-        return pieces[0][1] if len(pieces) == 1 else _interleave(pieces, len(slots))
+        return pieces[0][1] if len(pieces) == 1 else interleave(pieces, len(slots))
 
     def close(self, seconds: float = workers.GRACE_SECONDS) -> None:
         self._reader.close(seconds)
@@ -119,19 +119,3 @@ class ReadAhead:
     def _read_stage(self, order: Chunked, places: range, number: int) -> tuple[np.ndarray, Block]:
         members = np.flatnonzero(self._window(order, places).stage_of == number)
         return members, self._read(order.samples_at(places.start + members))
-
-
-def _interleave(pieces: list[tuple[np.ndarray, Block]], count: int) -> Block:
-    """One block with each piece's records at its rows."""
-    sizes = np.empty(count, np.int64)
-    for rows, block in pieces:
-        sizes[rows] = block.sizes
-    bounds = np.append(0, np.cumsum(sizes + 3 & ~3))
-    joined = Block(np.zeros(bounds[-1] + SPARE, np.uint8), bounds[:-1], sizes)
-    for rows, block in pieces:
-        for to, start, size in zip(
-            *(v.tolist() for v in (bounds[rows], block.starts, block.sizes)), strict=True
-        ):
-            joined.data[to : to + size] = block.data[start : start + size]
-        joined.errors |= {int(rows[at]): error for at, error in block.errors.items()}
-    return joined

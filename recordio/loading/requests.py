@@ -13,6 +13,7 @@ from recordio.fields.declaring import declarations
 from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import OPENING, Options
 from recordio.order import Chunks
+from recordio.order.samplers import sampler_from_data, sampler_to_data
 from recordio.transforms.base import Lambda, Transform, flatten
 
 # These act on a step once it has arrived, so a server need not know them.
@@ -33,11 +34,16 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
         raise ValueError("storage_options cannot go with service=, as a server reads only its own folder")
     if opening.get("decode"):
         raise _not_data("decode", opening["decode"], "store the samples with Writer.write_sample")
-    if type(options.collate) not in _COLLATES.values():
+    # What a kind of NoOpCollate does with the samples, it does on the client.
+    collate = NoOpCollate if isinstance(options.collate, NoOpCollate) else type(options.collate)
+    if collate not in _COLLATES.values():
         raise _not_data("collate", options.collate, "use NoOpCollate, and call it on each batch's data")
+    if callable(options.sampler):
+        raise _not_data("the sampler", options.sampler, "use weights=, or one of recordio's samplers")
     data = {name: getattr(options, name) for name in SENT}
     data["transform"] = _to_data(flatten(options.transform))
-    data["collate"] = type(options.collate).__name__
+    data["collate"] = collate.__name__
+    data["sampler"] = options.sampler and sampler_to_data(options.sampler)
     if isinstance(options.shuffle, Chunks):
         data["shuffle"] = asdict(options.shuffle)
     data |= {name: value for name, value in opening.items() if name in SENT_OPENING}
@@ -52,6 +58,8 @@ def options_from_data(data: dict[str, Any]) -> Options:
     given["transform"] = _from_data(given.get("transform"))
     if isinstance(given.get("shuffle"), dict):
         given["shuffle"] = Chunks(**given["shuffle"])
+    if given.get("sampler") is not None:
+        given["sampler"] = sampler_from_data(given["sampler"])
     if "collate" in given:
         if given["collate"] not in _COLLATES:
             raise ValueError(f"collate is {' or '.join(_COLLATES)}")

@@ -1,16 +1,23 @@
-"""What a spread of a dataset's samples shows that its types do not. It is read once, and decodes no image."""
+"""What a dataset's samples show that their types do not. Each fact is read once, and no image is decoded."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from recordio.damage import DamagedRows
 from recordio.fields.arrays import Array, Marked
 from recordio.fields.declaring import Reading, Traits, traits_of
 from recordio.fields.images import EncodedImages
 from recordio.fields.rows import image_names
 from recordio.lazy import cached_property
+from recordio.order.groups import NO_GROUP, Groups
 from recordio.sources.base import Source
+from recordio.sources.sizes import image_sizes
 from recordio.transforms.base import Size
+
+_LABELS_A_RUN = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,46 @@ class Survey:
         whole = all(isinstance(label, np.floating) and float(label).is_integer() for label in labels)
         return Findings(positions.tolist(), images, arrays, whole)
 
+    @cached_property
+    def sizes(self) -> tuple[np.ndarray, dict[int, str]]:
+        """The (height, width) of every sample's first image, and why each damaged sample has none."""
+        stored = self._source.fields
+        if stored is None:
+            stored = getattr(self._source.spread()[1], "fields", None)
+        if not len(self._source):
+            return np.zeros((0, 2), np.int32), {}
+        if not (names := image_names(self._reading.declare(stored or {}, wants_images=True))):
+            raise ValueError(f"{self._source.name} has no images, so it has no sizes")
+        return image_sizes(self._source, names[0], self._reading.upright)
+
+    @cached_property
+    def classes(self) -> tuple[Groups, dict[int, str]] | None:
+        """The samples of each label, and why each damaged sample has none. None unless each has one label."""
+        keys, damaged = np.full(len(self._source), NO_GROUP, np.int32), dict[int, str]()
+        unusual = False
+        for positions, labels in self._labels(damaged):
+            if not isinstance(labels, np.ndarray) or labels.ndim != 1:
+                return None
+            if unusual := not _fit_keys(labels):
+                break
+            keys[positions] = labels
+        if unusual:  # Such as text. These are sorted all at once, which takes far more memory.
+            positions, labels = map(np.concatenate, zip(*self._labels(damaged), strict=True))
+            keys[positions] = np.unique(labels, return_inverse=True)[1]
+        return Groups.of(keys), damaged
+
+    def _labels(self, damaged: dict[int, str]) -> Iterator[tuple[np.ndarray, Any]]:
+        """Runs of intact samples' positions, with their labels. `damaged` gets the others."""
+        for first in range(0, len(self._source), _LABELS_A_RUN):
+            positions = np.arange(first, min(len(self._source), first + _LABELS_A_RUN))
+            while len(positions):
+                try:
+                    yield positions, self._source.labels(positions)
+                    break
+                except DamagedRows as damage:
+                    damaged |= damage.within(positions).reasons
+                    positions = np.delete(positions, list(damage.reasons))
+
     def traits(self, name: str) -> list[Traits]:
         return [traits for own in self.findings.images.get(name, ()) for traits in own]
 
@@ -72,3 +119,12 @@ class Survey:
             # A header stores every label as float32, so only the values tell classes from measurements.
             return self.findings.whole_labels
         return self._source.kind != "protobuf" and np.dtype(label.dtype).kind in "iu"
+
+
+def _fit_keys(labels: np.ndarray) -> bool:
+    if (
+        labels.dtype.kind not in "biuf"
+        or not -NO_GROUP < float(labels.min()) <= float(labels.max()) < NO_GROUP
+    ):
+        return False
+    return bool((labels.astype(np.int32) == labels).all())

@@ -43,7 +43,16 @@ class Chunked:
 
     _CHUNKS_A_PART = 16
 
-    def __init__(self, how: Chunks, schedule: Schedule, record_bytes: int, seed: int, epoch: int) -> None:
+    def __init__(
+        self,
+        how: Chunks,
+        schedule: Schedule,
+        record_bytes: int,
+        seed: int,
+        epoch: int,
+        starts: np.ndarray | None = None,
+    ) -> None:
+        """`starts` are the source's own chunks, if it reads some runs of samples only as a whole."""
         size, parts = schedule.size, schedule.num_parts
         length = how.length(record_bytes)
         self._window = length * how.open
@@ -51,10 +60,11 @@ class Chunked:
         if how.size is None:
             # Else a small dataset is one chunk, and each part sees the same samples for ever.
             length = min(length, max(1, size // (self._CHUNKS_A_PART * parts)))
-        firsts = np.arange(0, size, length)
+        firsts = np.arange(0, size, length) if starts is None or how.size else starts
+        lengths = np.diff(firsts, append=size)
         if how.chunks == "random":
-            firsts = firsts[Permutation(len(firsts), key_of(seed, epoch, CHUNKS))[np.arange(len(firsts))]]
-        lengths = np.minimum(length, size - firsts)
+            turns = Permutation(len(firsts), key_of(seed, epoch, CHUNKS))[np.arange(len(firsts))]
+            firsts, lengths = firsts[turns], lengths[turns]
         self._chunk_ends = np.cumsum(lengths)
         self._chunk_shifts = firsts + lengths - self._chunk_ends
         # Only the last two steps can be short. `_cuts` has where each part's slots begin in each of them.

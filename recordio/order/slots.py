@@ -7,7 +7,7 @@ import numpy as np
 from recordio.randomness import Draws, key_of, keyed
 
 # Separate streams of one (seed, epoch).
-SAMPLES, CHUNKS, WINDOWS, AUGMENTATION = range(4)
+SAMPLES, CHUNKS, WINDOWS, AUGMENTATION, STEPS, CLASSES, PASSES = range(7)
 
 
 def draws_for(seed: int, epoch: int, slots: np.ndarray) -> Draws:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 from cachetools import LRUCache
@@ -17,10 +18,13 @@ from recordio.buffers import BufferPool
 from recordio.loading import requests, wire
 from recordio.loading.builder import BatchBuilder
 from recordio.loading.collator import RenderedStep
+from recordio.loading.dataset import Dataset
 from recordio.loading.stats import Stats
+from recordio.records.blocks import Block
 from recordio.service import quotas
 from recordio.service.folder import Folder, Opened, contents
 from recordio.service.refusals import Refusal, limit
+from recordio.sources.mix import Mix, Mixed
 from recordio.transforms.canvas import enlarging_up_to
 
 _UNPACKED_GROWTH = 64  # The most that a byte of msgpack takes as Python objects.
@@ -47,10 +51,12 @@ class Job:
             opened.dataset, options, threads, Stats(), BufferPool(), convert=False
         )
         self.step_bytes = quotas.step_bytes(opened.dataset, builder)
-        self._pace = builder.pace(None, pieces=math.ceil(threads / max(1, len(builder.schedule.steps()))))
+        self._schedule = builder.schedule_of(0)
+        all_steps = len(self._schedule.steps())
+        self._pace = builder.pace(None, pieces=math.ceil(threads / max(1, all_steps)))
         self._guard = workers.when_dropped(partial(self._pace.ahead.close, 0))
         most = min(_BYTES_A_REQUEST // self.step_bytes, _ROWS_A_REQUEST // options.batch_size)
-        steps = max(1, min(most, len(builder.schedule.steps()) // (4 * threads)))
+        steps = max(1, min(most, all_steps // (4 * threads)))
         # Here, as some of it is read from the files, which the event loop must not wait for.
         self.description = self._describe(steps)
 
@@ -61,7 +67,8 @@ class Job:
             for name in wire.FACTS
         }
         plan = {name: getattr(output, name) for name in ("channels_first", "bgr", "fit")}
-        plan |= {"steps": steps, "step_bytes": self.step_bytes}
+        plan |= {"steps": steps, "step_bytes": self.step_bytes, "counts": self.builder.epochs.counts}
+        plan["end"] = self._schedule.steps().stop
         return facts | {"samples": len(dataset), "plan": plan}
 
     def check(self, epoch: Any, steps: Any) -> None:
@@ -72,8 +79,8 @@ class Job:
         limit("the number of rows", len(steps) * options.batch_size, limits.MAX_SERVED_ROWS)
         limit("the size of these steps", len(steps) * self.step_bytes, limits.MAX_SERVED_BATCH_BYTES)
         for step in steps:
-            if not self.builder.schedule.steps(at_least("a step", step, 0)):
-                raise ValueError(f"no step begins at slot {step} of {self.builder.schedule.size}")
+            if not self._schedule.has_step(at_least("a step", step, 0)):
+                raise ValueError(f"no step begins at slot {step} of {self._schedule.size}")
 
     def render(self, epoch: int, steps: Sequence[int]) -> list[RenderedStep]:
         rows = len(steps) * self.builder.options.batch_size
@@ -95,20 +102,23 @@ class Jobs:
         self._jobs: LRUCache[bytes, Job] = LRUCache(
             limits.MAX_SERVED_CACHE_BYTES, lambda job: max(least, job.kept_bytes)
         )
+        # Each lives as long as a job has it, and keeps its sources alive, so their ids in its key are theirs.
+        self._mixes: WeakValueDictionary[str, _OpenedMix] = WeakValueDictionary()
         self._lock = threading.Lock()
 
     def find(self, request: Any) -> Job:
         """The job that a request names. One that gives a fingerprint is refused if the files differ."""
         names, data = _names_and_options(request)
         expected = request.get("fingerprint")
-        opened = self._folder.open(names, data, fresh=expected is None)
+        opened = self._open(names, data, fresh=expected is None)
         if expected not in (None, opened.dataset.fingerprint):
-            opened = self._folder.open(names, data)
+            opened = self._open(names, data, fresh=True)
         if expected not in (None, opened.dataset.fingerprint):
             raise Refusal(
                 wire.CHANGED,
-                f"this copy of {', '.join(names)} ({len(opened.dataset)} samples) differs from the one that "
-                "the iterator was opened on, or has changed since; open a new RecordIter",
+                f"this copy of {self._folder.hide(opened.dataset.source.name)} ({len(opened.dataset)} "
+                "samples) differs from the one that the iterator was opened on, or has changed since; open a "
+                "new RecordIter",
             )
         weights = data.get("weights")
         short = requests.weights_reference(weights) if isinstance(weights, np.ndarray) else weights
@@ -127,13 +137,56 @@ class Jobs:
                 self._forget_all_but(self._folder.still_open())
         return job
 
+    def _open(self, names: Any, data: dict[str, Any], fresh: bool) -> Opened:
+        """Each source of a Mix is opened as any other dataset is, so the same rules confine it."""
+        if isinstance(names, list):
+            return self._folder.open(names, data, fresh)
+        limit("the number of sources in a Mix", len(names["sources"]), quotas.MAX_SERVED_MIX_SOURCES)
+        sources = [self._folder.open(own, data, fresh) for own in names["sources"]]
+        key = repr((names, list(map(id, sources))))
+        with self._lock:
+            mix = self._mixes.get(key)
+        if mix is None:
+            mix = _OpenedMix(Mix(zip(sources, names["shares"], strict=True), names.get("length")))
+            with self._lock:
+                mix = self._mixes.setdefault(key, mix)
+        return mix
+
     def _forget_all_but(self, current: list[Opened]) -> None:
-        for key in [key for key, job in contents(self._jobs).items() if job.opened not in current]:
-            del self._jobs[key]
+        for key, job in contents(self._jobs).items():
+            if not all(source in current for source in _sources(job.opened)):
+                del self._jobs[key]
 
 
-def _names_and_options(request: Any) -> tuple[list[str], dict[str, Any]]:
+class _BoundedMix(Mixed):
+    """Limits a read as a whole, since each source limits only its own share."""
+
+    def read(self, positions: np.ndarray, compiled: bool = False) -> Block:
+        stored = int(self.stored_sizes(positions).sum())
+        limit("the size of the records to read", stored, limits.MAX_SERVED_BATCH_BYTES, "lower batch_size")
+        return super().read(positions, compiled)
+
+
+class _OpenedMix(Opened):
+    def __init__(self, mix: Mix) -> None:
+        self.sources, reading = mix.sources, mix.sources[0].dataset.reading
+        mixed = _BoundedMix(mix, [source.dataset.source for source in mix.sources], reading.upright)
+        self.dataset = Dataset(mixed, fields=reading.declared, upright=reading.upright, depth=reading.depth)
+
+
+def _names_and_options(request: Any) -> tuple[Any, dict[str, Any]]:
     match request:
-        case {"dataset": [*names], "options": dict(data)} if names and all(type(n) is str for n in names):
+        case {"dataset": names, "options": dict(data)} if _are_names(names):
             return names, data
-    raise TypeError("a request is a map with `dataset`, a list of names, and `options`, a map")
+        case {"dataset": {"sources": [*sources], "shares": [*shares]} as mix, "options": dict(data)}:
+            if len(sources) == len(shares) and all(map(_are_names, sources)):
+                return mix, data
+    raise TypeError("a request is a map with `dataset`, a list of names or a Mix, and `options`, a map")
+
+
+def _are_names(names: Any) -> bool:
+    return isinstance(names, list) and bool(names) and all(type(name) is str for name in names)
+
+
+def _sources(opened: Opened) -> list[Opened]:
+    return opened.sources if isinstance(opened, _OpenedMix) else [opened]

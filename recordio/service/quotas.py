@@ -12,7 +12,7 @@ from recordio.loading.builder import BatchBuilder
 from recordio.loading.dataset import Dataset
 from recordio.loading.options import Options, at_least
 from recordio.loading.requests import TRANSFORMS
-from recordio.order import Chunks
+from recordio.order import Buckets, Chunks, ClassBatches
 from recordio.service.refusals import limit
 from recordio.transforms import RandomOrder
 
@@ -20,6 +20,10 @@ _COSTLY_ARGUMENTS = {
     "kernel_size": limits.MAX_SERVED_KERNEL,
     **dict.fromkeys(("num_ops", "mixture_width", "chain_depth"), limits.MAX_SERVED_REPEATS),
 }
+MAX_SERVED_BUCKETS = 256
+# Half of the datasets that stay open, or each request for a Mix could open them all again.
+MAX_SERVED_MIX_SOURCES = limits.MAX_SERVED_DATASETS // 2
+
 _STAGES_HELD = 3  # The one in use, the next, and the last while a request still has it.
 
 
@@ -28,20 +32,26 @@ def check_data(data: dict[str, Any]) -> None:
     for name, most in (("batch_size", limits.MAX_SERVED_ROWS), ("num_parts", limits.MAX_SERVED_PARTS)):
         limit(name, at_least(name, data.get(name, 1), 1), most)
     _count_transforms(data.get("data_shape"), "data_shape", 0)
+    if isinstance(sampler := data.get("sampler"), dict):
+        for name, value in sampler.items():
+            _count_transforms(value, name, 0)
+        limit("the number of buckets", len(sampler.get("sizes", ())), MAX_SERVED_BUCKETS)
     count = _count_transforms(data.get("transform"), "transform", 0)
     limit("the number of transforms", count, limits.MAX_SERVED_TRANSFORMS)
 
 
 def kept_bytes(dataset: Dataset, options: Options) -> int:
-    """The memory that a job holds between requests: weights and their sums, or chunks and their windows."""
-    kept = 0 if options.weights is None else 16 * len(dataset)
+    """The memory that a job holds between requests: weights, groups of samples, or open chunks."""
+    grouped = isinstance(options.sampler, Buckets | ClassBatches)
+    kept = 16 * len(dataset) if grouped or options.weights is not None else 0
     if not isinstance(options.shuffle, bool):
         chunks = options.shuffle if isinstance(options.shuffle, Chunks) else Chunks()
         record_bytes = max(1, dataset.source.mean_bytes)
         length = at_least("a chunk's size", chunks.length(record_bytes), 1)
         records = min(length * at_least("open", chunks.open, 1), math.ceil(len(dataset) / options.num_parts))
         kept += _STAGES_HELD * records * (record_bytes + 32) + 64 * len(dataset) // length
-    limit("the memory for this order", kept, limits.MAX_SERVED_JOB_BYTES, "use fewer or smaller chunks")
+    advice = "use a plain shuffle" if isinstance(options.shuffle, bool) else "use fewer or smaller chunks"
+    limit("the memory for this order", kept, limits.MAX_SERVED_JOB_BYTES, advice)
     return kept
 
 

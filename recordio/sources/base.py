@@ -7,15 +7,18 @@ from typing import Any, Self
 import numpy as np
 from isal.isal_zlib import crc32
 
+from recordio.buffers import BufferPool
 from recordio.damage import DamagedRows
 from recordio.errors import CorruptRecordError
 from recordio.fields.base import Fields
+from recordio.fields.images import EncodedImages
 from recordio.fields.rows import Rows
 from recordio.fields.schema import Schema, describe
 from recordio.lazy import cached_property
-from recordio.records.blocks import Block
+from recordio.records.blocks import SPARE, Block
 
 _SPREAD_SAMPLES, _SPREAD_BYTES = 32, 32 << 20
+_SPREAD_CHUNKS = 3
 _SCAN_SAMPLES, _SCAN_BYTES = 1 << 16, 16 << 20
 
 
@@ -35,6 +38,10 @@ class Source(ABC):
     classes: list[str] | None = None
     # The stored bytes of a typical sample. Chunks are sized by it, so it is part of their order.
     mean_bytes: int
+    # If runs of samples can only be read whole: the first position of each. They are then the chunks.
+    chunk_starts: np.ndarray | None = None
+    # If reading at random is very slow: what to tell a user who asks for such an order.
+    random_access_warning: str | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -72,6 +79,21 @@ class Source(ABC):
             labels += [label if label is None else np.array(label) for label in rows.columns["label"]]
         return labels if field.optional or getattr(field, "ragged", False) else np.array(labels)
 
+    def image_heads(self, positions: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        """About the first `size` bytes of each image in a field, unchecked, if that is cheaper than `read`.
+
+        A row for which they cannot be had is empty.
+        """
+        return None
+
+    def forget(self, position: int) -> bool:
+        """Drop any cached copy of a sample that proved damaged. True if a new read may give other bytes."""
+        return False
+
+    def had_fingerprint(self, fingerprint: str) -> bool:
+        """Whether this is its fingerprint, or was in an earlier release."""
+        return fingerprint == self.fingerprint
+
     # What follows is the same for all sources.
 
     def rows(self, block: Block, positions: np.ndarray) -> Rows:
@@ -90,12 +112,22 @@ class Source(ABC):
 
     def spread(self) -> tuple[np.ndarray, Rows | None]:
         """A few intact samples from all over the source, with their positions."""
-        positions = spread_of(len(self), self.mean_bytes)
-        block = self.read(positions)
+        positions, starts = spread_of(len(self), self.mean_bytes), self.chunk_starts
+        if starts is not None and len(starts) > _SPREAD_CHUNKS:  # Each that is touched is read whole.
+            bounds, each = np.append(starts, len(self)), -(-len(positions) // _SPREAD_CHUNKS)
+            chosen = np.linspace(0, len(starts) - 1, _SPREAD_CHUNKS).astype(np.int64)
+            positions = np.unique(np.linspace(bounds[chosen], bounds[chosen + 1] - 1, each).astype(np.int64))
+        return self.intact_rows(self.read(positions), positions, {})
+
+    def intact_rows(
+        self, block: Block, positions: np.ndarray, damaged: dict[int, str]
+    ) -> tuple[np.ndarray, Rows | None]:
+        """As `rows`, of the samples that can be parsed, with their positions. `damaged` gets the others."""
         while len(positions):
             try:
                 return positions, self.rows(block, positions)
             except DamagedRows as damage:
+                damaged |= damage.within(positions).reasons
                 intact = np.delete(np.arange(len(positions)), list(damage.reasons))
                 positions, block = positions[intact], select(block, intact)
         return positions, None
@@ -125,6 +157,9 @@ class Subset(Source):
         self.whole, self.chosen = whole, range(len(whole)) if chosen is None else chosen
         self.name, self.kind, self.fields = whole.name, whole.kind, whole.fields
         self.classes, self.mean_bytes = whole.classes, whole.mean_bytes
+        self.random_access_warning = whole.random_access_warning
+        if whole.chunk_starts is not None:
+            self.chunk_starts = self._starts_of(whole.chunk_starts)
 
     def __len__(self) -> int:
         return len(self.chosen)
@@ -152,16 +187,39 @@ class Subset(Source):
     def labels(self, positions: np.ndarray) -> Any:
         return self.whole.labels(self.in_whole(positions))
 
+    def image_heads(self, positions: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        return self.whole.image_heads(self.in_whole(positions), name, size)
+
+    def forget(self, position: int) -> bool:
+        return self.whole.forget(int(self.chosen[position]))
+
     def locate(self, position: int) -> tuple[str, int | str | None, int | None]:
         return self.whole.locate(int(self.chosen[position]))
 
     @cached_property
     def fingerprint(self) -> str:
-        chosen = repr(self.chosen).encode() if isinstance(self.chosen, range) else self.chosen.data
-        return f"{self.whole.fingerprint}-{crc32(chosen):08x}"
+        return self.whole.fingerprint + self._suffix
+
+    def had_fingerprint(self, fingerprint: str) -> bool:
+        of_whole = fingerprint.removesuffix(self._suffix)
+        return of_whole != fingerprint and self.whole.had_fingerprint(of_whole)
 
     def close(self) -> None:
         self.whole.close()
+
+    @cached_property
+    def _suffix(self) -> str:
+        chosen = repr(self.chosen).encode() if isinstance(self.chosen, range) else self.chosen.data
+        return f"-{crc32(chosen):08x}"
+
+    def _starts_of(self, starts: np.ndarray) -> np.ndarray | None:
+        """The whole's chunks as positions here, unless its samples have been reordered."""
+        chosen = self.chosen
+        if isinstance(chosen, range):
+            found = np.maximum(0, -((chosen.start - starts) // chosen.step)) if chosen.step > 0 else None
+        else:
+            found = chosen.searchsorted(starts) if (chosen[1:] >= chosen[:-1]).all() else None
+        return None if found is None else np.unique(found[found < len(chosen)])
 
 
 def spread_of(count: int, mean_bytes: int) -> np.ndarray:
@@ -178,8 +236,32 @@ def runs_by_size(stored_sizes: Any, positions: np.ndarray) -> Iterator[slice]:
         yield from map(slice, starts, starts[1:])
 
 
+def rows_by_number(numbers: np.ndarray) -> list[tuple[int, np.ndarray]]:
+    """Each number that occurs, such as a file's, with the rows that have it."""
+    order = numbers.argsort(kind="stable")
+    pieces = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
+    return [(int(numbers[rows[0]]), rows) for rows in pieces if len(rows)]
+
+
 def select(block: Block, rows: np.ndarray) -> Block:
     """Some rows of a block, in its memory."""
     damaged = enumerate(rows.tolist()) if block.errors else ()
     errors = {at: block.errors[row] for at, row in damaged if row in block.errors}
     return Block(block.data, block.starts[rows], block.sizes[rows], errors)
+
+
+def interleave(pieces: list[tuple[np.ndarray, Block]], count: int) -> Block:
+    """A new block of `count` rows, with a copy of each piece's records at its rows."""
+    sizes = np.empty(count, np.int64)
+    for rows, block in pieces:
+        sizes[rows] = block.sizes
+    bounds = np.append(0, np.cumsum(sizes + 3 & ~3))
+    joined = Block(BufferPool().empty((int(bounds[-1]) + SPARE,)), bounds[:-1], sizes)
+    joined.data[-SPARE:] = 0
+    out = joined.data.data
+    for rows, block in pieces:
+        data, spans = block.data.data, (each.tolist() for each in (bounds[rows], block.starts, block.sizes))
+        for to, start, size in zip(*spans, strict=True):
+            out[to : to + size] = data[start : start + size]
+        joined.errors |= {int(rows[at]): error for at, error in block.errors.items()}
+    return joined

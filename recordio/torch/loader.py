@@ -151,11 +151,6 @@ class Loader(Adapter):
         return _EpochSetter(self)
 
     @property
-    def schedule(self) -> Schedule:
-        self._follow_ranks()
-        return super().schedule
-
-    @property
     def options(self) -> dict[str, Any]:
         self._follow_ranks()
         return super().options
@@ -174,6 +169,10 @@ class Loader(Adapter):
     def __getstate__(self) -> dict[str, Any]:
         self._follow_ranks()
         return {name: value for name, value in super().__getstate__().items() if name != "_stream"}
+
+    def _schedule_of(self, epoch: int) -> Schedule:
+        self._follow_ranks()
+        return super()._schedule_of(epoch)
 
     def _parts(self) -> dict[str, Any]:
         count, rank = self._ranks

@@ -28,10 +28,11 @@ from recordio.buffers import BufferPool
 from recordio.loading.builder import BatchBuilder
 from recordio.loading.collator import Collator
 from recordio.loading.prefetch import Made, Run, make_batches
-from recordio.loading.readahead import ReadAhead, _interleave
+from recordio.loading.readahead import ReadAhead
 from recordio.loading.stats import Stats
 from recordio.randomness import key_of
 from recordio.records.blocks import Block
+from recordio.sources.base import interleave
 
 _POLL_SECONDS = 0.05
 # Smaller arrays travel inside the pickle, and larger ones straight from and into their own memory.
@@ -73,7 +74,7 @@ class Processes:
         def read(order: Any, *wanted: np.ndarray) -> Block:
             block = ahead.block(orders.setdefault(epoch, order), *wanted)
             # A copy, as these records lie among all the others that are open.
-            return _interleave([(np.arange(len(block.sizes)), block)], len(block.sizes))
+            return interleave([(np.arange(len(block.sizes)), block)], len(block.sizes))
 
         def make(job: range) -> Batches:
             try:
@@ -117,6 +118,8 @@ class _Worker:
             self._process.start()
 
     def serves(self, builder: BatchBuilder) -> bool:
+        if callable(builder.options.sampler):  # Only a new worker has this epoch's order from its parent.
+            return False
         return builder is self._builder and self._parent == os.getpid() and self._process.is_alive()
 
     def make(

@@ -3,12 +3,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from recordio import Chunks, Dataset, NoOpCollate, Reader, RecordIter, Stack, Writer
 from recordio import transforms as T
-from tests.support import contents, numbered
+from recordio.order import Buckets, ClassBatches, Repeat
+from recordio.sources.mix import Mix
+from tests.support import contents, encoded, numbered, picture
 
 AUGMENT = [T.RandomResizedCrop(4), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)]
 shuffles = st.sampled_from([False, True, "chunks", Chunks(3, 2)])
@@ -94,6 +96,78 @@ def test_each_intact_sample_once_around_damage(
         assert real_labels(made) == [label for label in dealt if label not in spoilt]
         assert [error.key for error in batches.skipped] == [label for label in dealt if label in spoilt]
         assert {len(batch.index) for batch in made} == {batch_size}
+
+
+SHAPES, BUCKETS = [(4, 4), (3, 9), (4, 4), (8, 2), (5, 4)], Buckets([(3, 3), (2, 5), (5, 2), (1, 50)])
+SAMPLERS = {
+    "classes": ClassBatches(2),
+    "repeat": Repeat(3),
+    "buckets": BUCKETS,
+    "function": lambda epoch: np.random.default_rng(epoch).integers(30, size=20 + epoch % 7),
+    "mix": None,
+}
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    """Thirty images of several shapes in seven classes, and a copy in which two of them are damaged."""
+    paths = [tmp_path_factory.mktemp("varied") / name for name in ("intact.rec", "damaged.rec")]
+    for path in paths:
+        with Writer(path) as out:
+            for number in range(30):
+                out.write_image(encoded(picture(number, *SHAPES[number % 5][::-1]), "JPEG"), number % 7)
+    data = bytearray(path.read_bytes())
+    for position in (4, 16):
+        data[Reader(path).offsets[position + 1] - 8] ^= 1
+    path.write_bytes(data)
+    return paths
+
+
+@settings(max_examples=100)
+@given(
+    name=st.sampled_from(list(SAMPLERS)),
+    batch_size=st.sampled_from([2, 4, 6, 14]),
+    parts=st.integers(1, 4),
+    epoch=st.integers(0, 2**40),
+    shuffle=st.booleans(),
+    last_batch=st.sampled_from(["pad", "spread", "even"]),
+    stop=st.floats(0, 1, exclude_max=True),
+)
+def test_every_sampler_is_exact(varied, name, batch_size, parts, epoch, shuffle, last_batch, stop):
+    def loader(path, part, **more):
+        source = Mix({path: 1, Dataset(path)[3:9]: 2}, 31) if name == "mix" else path
+        recipe = AUGMENT[name == "buckets" :]
+        options = {"shuffle": shuffle, "num_parts": parts, "part_index": part, "last_batch": last_batch}
+        return RecordIter(source, batch_size, sampler=SAMPLERS[name], transform=recipe, **options | more)
+
+    def real(batches):
+        return [position for batch in batches for position in batch.position[: batch.size].tolist()]
+
+    (intact, damaged), seen = varied, []
+    count, spoilt = (36, {4, 16, 31}) if name == "mix" else (30, {4, 16})
+    for part in range(parts):
+        first = loader(intact, part, epoch=epoch, threads=1)
+        made = [first.next() for _ in range(int(stop * len(first)))]
+        resumed = loader(intact, part, threads=2)
+        resumed.load_state_dict(json.loads(json.dumps(first.state_dict())))
+        made += resumed
+        assert list(map(contents, made)) == list(map(contents, loader(intact, part, epoch=epoch, threads=3)))
+        assert len(made) == len(first) == len(loader(intact, 0, epoch=epoch))
+        for batch in made:
+            assert {len(array) for array in batch.data} == {batch_size}
+            assert batch.position[batch.size :].tolist() == [count] * batch.pad
+            assert batch.size or last_batch != "even"
+        skipping = loader(damaged, part, epoch=epoch, on_error="skip")
+        assert real(skipping) == [position for position in real(made) if position not in spoilt]
+        assert len(skipping.skipped) == sum(position in spoilt for position in real(made))
+        seen += real(made)
+    if name == "classes":
+        assert 30 <= len(seen) < 30 + batch_size * parts
+    else:
+        whole = loader(intact, 0, epoch=epoch, num_parts=1, last_batch="partial")
+        assert sorted(seen) == sorted(real(whole))
+    if name in ("buckets", "function"):
+        assert sorted(seen) == sorted(range(30) if name == "buckets" else SAMPLERS[name](epoch))
 
 
 def test_order_and_augmentation_know_nothing_of_batch_size_or_parts(forty):
@@ -234,7 +308,7 @@ def test_even_never_gives_an_empty_batch(forty, count, batch_size, parts, shuffl
 def test_even_deals_the_last_two_steps_together(forty):
     options = {"num_parts": 4, "last_batch": "even"}
     loaders = [RecordIter(Dataset(forty)[:33], 4, part_index=part, **options) for part in range(4)]
-    assert [[batch.size for batch in loader] for loader in loaders] == [[4, 3, 2], *[[4, 2, 2]] * 3]
+    assert [[batch.size for batch in loader] for loader in loaders] == [[4, 2, 3], *[[4, 2, 2]] * 3]
 
 
 def test_a_state_that_does_not_fit_is_refused(forty, ten):

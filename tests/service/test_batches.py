@@ -23,11 +23,14 @@ from recordio import (
 )
 from recordio import transforms as T
 from recordio.loading import requests
+from recordio.order import Buckets, ClassBatches, Repeat
+from recordio.sources.mix import Mix
 from tests.service.support import CLASSES, by_value, epoch_of, metric, serving
 from tests.support import GOLDEN, encoded, numbered, picture
 
 NORMALIZE = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 TRAIN = [T.RandomResizedCrop(48), T.RandomHorizontalFlip(), NORMALIZE]
+BUCKETS = Buckets([(16, 16), (12, 20), (20, 12)])
 
 CASES = [
     ("photos.rec", {}),
@@ -45,6 +48,11 @@ CASES = [
     ("photos.rec", {"shuffle": Chunks(4, 2), "last_batch": "discard"}),
     ("photos.rec", {"weights": "balanced"}),
     ("photos.rec", {"weights": np.arange(53)}),
+    ("photos.rec", {"sampler": ClassBatches(4), "transform": TRAIN}),
+    ("photos.rec", {"sampler": Repeat(), "num_parts": 3, "part_index": 1, "last_batch": "even"}),
+    ("photos.rec", {"sampler": BUCKETS, "shuffle": True, "transform": TRAIN[1:], "num_parts": 2}),
+    ("boxes.rec", {"sampler": BUCKETS, "shuffle": True, "last_batch": "partial"}),
+    ("photos.rec", {"shuffle": "chunks", "num_parts": 6, "part_index": 5, "last_batch": "even"}),
     ("photos.rec", {"kind": "bytes", "manifest": False}),
     ("boxes.rec", {"transform": TRAIN, "shuffle": True, "pad_value": -1}),
     ("boxes.rec", {"collate": NoOpCollate}),
@@ -63,6 +71,30 @@ def test_equal_byte_for_byte(folder, url, name, options, decoder, monkeypatch):
     monkeypatch.setenv("RECORDIO_DECODER", decoder)
     local = epoch_of(folder / name, batch_size=8, **options)
     assert local and epoch_of(name, batch_size=8, service=url, **options) == local
+
+
+def test_a_served_mix(folder, url):
+    options = {"batch_size": 8, "shuffle": True, "transform": TRAIN}
+    shares = {"photos.rec": 1, ("photos.rec", "ph*.rec"): 2}
+    local = Mix({folder / "photos.rec": 1, (folder / "photos.rec",) * 2: 2}, 21)
+    assert epoch_of(Mix(shares, 21), service=url, **options) == epoch_of(local, **options)
+    served, resumed = RecordIter(Mix(shares, 21), service=url, **options), RecordIter(local, **options)
+    served.next()
+    resumed.load_state_dict(served.state_dict())
+    assert resumed.next().position.tolist() == served.next().position.tolist()
+
+
+def test_samplers_and_mixes_keep_to_a_servers_limits(url):
+    for source, sampler, error, message in (
+        (Mix({"photos.rec": 1, "../photos.rec": 1}), None, PermissionError, "refused"),
+        (Mix([("photos.rec", 1)] * 17), None, ValueError, "sources in a Mix"),
+        ("photos.rec", Buckets([(8, 8), (8, 10_000)]), ValueError, "sizes"),
+        ("photos.rec", Buckets([(8, 8), (8000, 8000)]), ValueError, "a batch's size"),
+        ("photos.rec", Buckets([(8, side) for side in range(1, 300)]), ValueError, "number of buckets"),
+        ("photos.rec", lambda epoch: [0], TypeError, "runs no code"),
+    ):
+        with pytest.raises(error, match=message):
+            RecordIter(source, 8, sampler=sampler, service=url)
 
 
 def test_files_that_mxnet_wrote():
@@ -94,6 +126,11 @@ ARGUMENTS = {
     "kernel_size": 3,
     "transforms": [T.ColorJitter(0.4, 0.4, 0.4, 0.1), [T.RandomVerticalFlip(), T.RandomGrayscale(0.5)]],
     "num_classes": 3,
+    "sharpness_factor": 2,
+    "bits": 3,
+    "threshold": 100,
+    "ops": [("Rotate", 0.5, 9), ("Equalize", 1, 5)],
+    "policy": [[("Rotate", 0.5, 9), ("Equalize", 1, 5)]],
 }
 
 

@@ -20,6 +20,8 @@ from recordio.loading.collator import RenderedStep
 from recordio.loading.options import Options
 from recordio.loading.prefetch import PREFETCH_BYTES, Run
 from recordio.loading.stats import Stats
+from recordio.order import Schedule
+from recordio.sources.mix import Mix
 from recordio.transforms.pipeline import Pipeline
 from recordio.transforms.rendering import Output
 
@@ -30,7 +32,8 @@ _MAX_UNDER_WAY = 64
 class ServedDataset:
     """What the servers say of a dataset. Its samples stay with them."""
 
-    names: tuple[str, ...]
+    # As a request has it: the names, or a Mix of names.
+    names: Any
     samples: int
     kind: str
     fingerprint: str = field(repr=False)
@@ -39,6 +42,10 @@ class ServedDataset:
     has_class_labels: bool = field(repr=False)
     # How its batches are made under the options that it was opened with.
     plan: dict[str, Any] = field(repr=False)
+
+    @property
+    def name(self) -> str:
+        return _spelt(self.names)
 
     def __len__(self) -> int:
         return self.samples
@@ -59,7 +66,7 @@ def open_served(source: Any, options: Options, opening: dict[str, Any], service:
     for url, other in others:
         if any(other[name] != said[name] for name in ("fingerprint", "classes", "kind")):
             raise RecordIOError(
-                f"the copy of {', '.join(names)} at {url} ({other['samples']} samples) differs from the one "
+                f"the copy of {_spelt(names)} at {url} ({other['samples']} samples) differs from the one "
                 f"at {first} ({said['samples']} samples); give every server the same files"
             )
     # A server that is down now may be back later, and is taken to be like the others.
@@ -81,7 +88,8 @@ class Client:
         stats: Stats,
         pool: BufferPool,
     ) -> None:
-        self.schedule, self.fingerprint = options.schedule(len(dataset)), dataset.fingerprint
+        self._schedule_of = partial(options.schedule, **dataset.plan["counts"])
+        self._schedule, self.fingerprint = self._schedule_of(), dataset.fingerprint
         self._dataset, self._service, self._stats = dataset, service, stats
         self._pool, plan = pool, dataset.plan
         output = Output(plan["channels_first"], plan["bgr"], plan["fit"] and tuple(plan["fit"]), pool=pool)
@@ -95,6 +103,15 @@ class Client:
         if isinstance(options.weights, np.ndarray):
             self._short_options = self._options | {"weights": requests.weights_reference(options.weights)}
         self._servers, self._pid = Servers(service), os.getpid()
+
+    def had_fingerprint(self, fingerprint: str) -> bool:
+        return fingerprint == self.fingerprint
+
+    def schedule_of(self, epoch: int) -> Schedule:
+        return self._schedule_of(epoch=epoch)
+
+    def order_checksum(self, epoch: int) -> None:
+        return None
 
     def start(self, epoch: int, steps: range) -> Run:
         if self._pid != os.getpid():
@@ -125,7 +142,7 @@ class Client:
             return server.ask(wire.BATCHES, request | {"options": self._options}, timeout, self._pool.empty)
 
         began = time.perf_counter()
-        turn = steps[0] // (self.schedule.stride * self._steps_a_job) + self.schedule.part_index
+        turn = steps[0] // (self._schedule.stride * self._steps_a_job) + self._schedule.part_index
         try:
             answer = self._servers.ask(ask, turn)
         except ServiceTimeout as error:
@@ -142,11 +159,21 @@ class Client:
         self._pool.clear()
 
 
-def _names(source: Any) -> tuple[str, ...]:
+def _names(source: Any) -> Any:
     if isinstance(source, ServedDataset):
         return source.names
+    if isinstance(source, Mix):
+        return {
+            "sources": list(map(_names, source.sources)),
+            "shares": source.shares,
+            "length": source.length,
+        }
     if not isinstance(source, str | os.PathLike | list | tuple):
         raise TypeError(
             f"with service=, the source names files under the server's folder, so it cannot be {source!r}"
         )
     return tuple(map(os.fsdecode, source if isinstance(source, list | tuple) else [source]))
+
+
+def _spelt(names: Any) -> str:
+    return " + ".join(map(_spelt, names["sources"])) if isinstance(names, dict) else ", ".join(names)

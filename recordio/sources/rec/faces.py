@@ -1,16 +1,18 @@
 """InsightFace's sets: images whose class is their first label, among records that only list key ranges."""
 
 import contextlib
+import os
 import re
 from typing import Any
 
 import numpy as np
 
+from recordio.records.names import Names
 from recordio.records.reader import Reader
 from recordio.records.shards import Shards
 from recordio.sources.rec.header import HEADER
 from recordio.sources.rec.labelled import Headers, ImageFormat, stored_labels
-from recordio.storage.files import File
+from recordio.storage.files import File, is_url, open_optional
 
 # A range record is a header and two labels. Its framing takes 8 bytes more, or a few more if it is split.
 _RANGE_BYTES = HEADER.size + 8
@@ -51,8 +53,10 @@ def range_records(reader: Reader) -> np.ndarray:
 
 
 def declared_property(rec: File) -> tuple[int, int, int] | None:
-    """The classes, height and width in the `property` file beside a set."""
-    file = rec.neighbour("property")
+    """The classes, height and width in the `property` file beside a set, or beside what it is a link to."""
+    linked = [] if is_url(rec.path) else Names.along_links(rec.path)[1:]
+    beside_links = (open_optional(os.path.join(os.path.dirname(names.rec), "property")) for names in linked)
+    file = rec.neighbour("property") or next(filter(None, beside_links), None)
     text = file.read(0, min(file.size, 64)).decode("utf-8-sig", "replace") if file else ""
     found = re.fullmatch(r"\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*", text)
     return (int(found[1]), int(found[2]), int(found[3])) if found else None

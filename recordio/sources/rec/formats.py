@@ -1,20 +1,25 @@
 """What the payloads of a `.rec` mean. Here are the base, and the formats that have no header."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import msgpack
 import numpy as np
 
 from recordio.damage import call_users, each_row
 from recordio.fields import schema
 from recordio.fields.arrays import Array
 from recordio.fields.base import Bytes, Fields
-from recordio.fields.payload import array_spans, unpack_fields
+from recordio.fields.images import EncodedImages, ImageField
+from recordio.fields.payload import SIGNATURE, array_spans, unpack_fields
 from recordio.fields.rows import Rows
 from recordio.records.shards import Block, Shards
 from recordio.sources.base import runs_by_size
 
 _FEWEST_TO_CUT = 4
+# The first byte of msgpack's ext 8, 16 and 32, and the bytes that come before their data.
+_EXTENSION_HEADERS = {b"\xc7": 3, b"\xc8": 4, b"\xc9": 6}
 
 
 class PayloadFormat:
@@ -29,6 +34,10 @@ class PayloadFormat:
 
     def labels(self, shards: Shards, records: np.ndarray) -> Any:
         """The labels of these records, if there is a quicker way than parsing them. Raises `DamagedRows`."""
+        return None
+
+    def image_heads(self, shards: Shards, records: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        """See `Source`."""
         return None
 
 
@@ -65,6 +74,13 @@ class StructuredFormat(PayloadFormat):
             columns = {name: [sample[name] for sample in samples] for name in self.fields}
         return Rows(self.fields, columns, len(block))
 
+    def image_heads(self, shards: Shards, records: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        if self.kind != "fields" or type(self.fields[name]) is not ImageField:
+            return None
+        block = shards.read_heads(records, size)
+        skipped = np.array([_image_start(head, name) for head in block.payloads()], np.int64)
+        return EncodedImages(block.data, block.starts + skipped, (block.sizes - skipped) * (skipped > 0))
+
     def _checked(self, payload: bytes) -> dict[str, Any]:
         values = self.unpack(payload)
         if not schema.fit(self.fields, values):
@@ -94,6 +110,19 @@ class StructuredFormat(PayloadFormat):
             .reshape(len(block), *first[name].shape)
             for name in self.fields
         }
+
+
+def _image_start(head: bytes, name: str) -> int:
+    """Where a field's image begins in the head of a structured payload, or 0 if that does not show."""
+    walker = msgpack.Unpacker(max_buffer_size=max(1, len(head)))
+    walker.feed(head[len(SIGNATURE) :])
+    with contextlib.suppress(ValueError, msgpack.UnpackException):
+        for _ in range(walker.read_map_header()):
+            if walker.unpack() == name:
+                at = len(SIGNATURE) + walker.tell()
+                return min(len(head), at + _EXTENSION_HEADERS.get(head[at : at + 1], -at))
+            walker.skip()
+    return 0
 
 
 def blocks(shards: Shards, records: np.ndarray) -> Iterator[Block]:

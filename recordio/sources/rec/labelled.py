@@ -1,7 +1,9 @@
 """Image records, as MXNet lays them out: a header, labels, then the encoded image."""
 
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -13,6 +15,7 @@ from recordio.fields.images import EncodedImages, ImageField
 from recordio.fields.rows import Rows
 from recordio.records.reader import Reader
 from recordio.records.shards import Block, Shards
+from recordio.sources.base import rows_by_number
 from recordio.sources.rec import extras
 from recordio.sources.rec.formats import PayloadFormat, blocks
 from recordio.sources.rec.header import HEADER, split_header
@@ -21,6 +24,11 @@ LABEL_FILL = -1
 
 _HEADS_A_READ = 1 << 15
 _HEADER_WORDS = HEADER.size // 4
+
+# Where each record's labels begin, or None if each has one; and all of them end to end.
+_Labels = tuple[np.ndarray | None, np.ndarray]
+# A file's labels can only be checked all together, so they are kept for as long as it is open.
+_labels_read: WeakKeyDictionary[Reader, _Labels] = WeakKeyDictionary()
 
 
 class Headers:
@@ -42,9 +50,7 @@ class Headers:
 
     def all_labels(self) -> np.ndarray:
         """Every record's labels, end to end."""
-        ends = np.cumsum(self.widths)
-        places = np.arange(ends[-1]) + np.repeat(self._first_label() - ends + self.widths, self.widths)
-        return self._words[places].view("<f4")
+        return self._words[_spans(self._first_label(), self.widths)].view("<f4")
 
     def _first_label(self) -> np.ndarray:
         return self._at + np.where(self.flags, _HEADER_WORDS, 1)
@@ -79,9 +85,14 @@ class ImageFormat(PayloadFormat):
     def labels(self, shards: Shards, records: np.ndarray) -> np.ndarray | list[np.ndarray]:
         return self.shaped(*stored_labels(shards, records))
 
+    def image_heads(self, shards: Shards, records: np.ndarray, name: str, size: int) -> EncodedImages:
+        block = shards.read_heads(records, HEADER.size + size)
+        bodies = np.minimum(Headers(block).bodies, block.sizes)
+        return EncodedImages(block.data, block.starts + bodies, block.sizes - bodies)
+
     def shaped(self, widths: np.ndarray, values: np.ndarray) -> np.ndarray | list[np.ndarray]:
         """One label is a number, as in MXNet."""
-        if not self.vary and set(widths.tolist()) <= {self.width}:
+        if not self.vary and (widths == self.width).all():
             return values if self.width == 1 else values.reshape(-1, self.width)
         if (widths > self.width).any():
             advice = f"labels, where at most {self.width} were expected; give the most as label_width="
@@ -98,16 +109,29 @@ def stored_labels(shards: Shards, records: np.ndarray) -> tuple[np.ndarray, np.n
     """How many labels each record has, and all of them end to end. Raises `DamagedRows`."""
     if not len(records):
         return np.empty(0, np.int64), np.empty(0, np.float32)
-    every_width, every_value = map(np.concatenate, zip(*map(_labels_of_file, shards.readers), strict=True))
-    widths = every_width[records]
+    files = shards.first.searchsorted(records, "right") - 1
+    pieces = [(rows, _labels_of_file(shards.readers[number])) for number, rows in rows_by_number(files)]
+    starts, widths = records - shards.first[files], np.ones(len(records), np.int64)
+    for rows, (bounds, _) in pieces:
+        if bounds is not None:
+            starts[rows], widths[rows] = bounds[starts[rows]], bounds[starts[rows] + 1] - bounds[starts[rows]]
     if not widths.all():
         raise DamagedRows(
             dict.fromkeys(np.flatnonzero(widths == 0).tolist(), "it is damaged, so its label is unknown")
         )
     ends = np.cumsum(widths)
-    return widths, every_value[
-        np.arange(ends[-1]) + np.repeat(np.cumsum(every_width)[records] - ends, widths)
-    ]
+    found = np.empty(ends[-1], np.float32)
+    for rows, (_, values) in pieces:
+        found[_spans(ends[rows] - widths[rows], widths[rows])] = values[_spans(starts[rows], widths[rows])]
+    return widths, found
+
+
+def _spans(starts: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """The ranges of these widths, end to end."""
+    total = widths.sum()
+    if total == len(widths) and widths.all():
+        return starts
+    return np.arange(total) + np.repeat(starts - np.cumsum(widths) + widths, widths)
 
 
 def extremes(
@@ -129,31 +153,39 @@ def extremes(
     return first_intact(ranked), first_intact(ranked[::-1])
 
 
-def _labels_of_file(reader: Reader) -> tuple[np.ndarray, np.ndarray]:
+def _labels_of_file(reader: Reader) -> _Labels:
     """A damaged record has no labels. Whole records are read only if nothing else can vouch for the heads."""
-    shards, records = Shards([reader]), np.arange(len(reader))
-    summary = reader.meta.get("labels") or {}
-    if reader.manifest is None or summary.get("count") == len(reader):
-        widths, values = _gather_labels(_heads_with_labels(shards, records))
-        if reader.manifest is None or crc32(values) == summary["crc"]:
-            return widths, values
-    return _gather_labels(blocks(shards, records))
+    if (labels := _labels_read.get(reader)) is None:
+        shards, summary = Shards([reader]), reader.meta.get("labels") or {}
+        if reader.manifest is None or summary.get("count") == len(reader):
+            labels = _gather_labels(_heads_with_labels(shards))
+        if labels is None or (reader.manifest and crc32(labels[1]) != summary["crc"]):
+            labels = _gather_labels(chain.from_iterable(blocks(shards, some) for some in _runs(len(reader))))
+        _labels_read[reader] = labels
+    return labels
 
 
-def _gather_labels(source: Iterator[Block]) -> tuple[np.ndarray, np.ndarray]:
-    widths, values = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
+def _gather_labels(source: Iterator[Block]) -> _Labels:
+    widths, values = [np.zeros(1, np.uint8)], bytearray()
     for block in source:
         headers = Headers(block)
         headers.widths[headers.bodies > block.sizes] = 0
-        widths.append(headers.widths)
-        values.append(headers.all_labels())
-    return np.concatenate(widths), np.concatenate(values)
+        widths.append(headers.widths.astype(np.min_scalar_type(headers.widths.max())))
+        values += headers.all_labels().data
+    flat = np.frombuffer(values, "<f4")
+    if all((own == 1).all() for own in widths[1:]):
+        return None, flat
+    bounds = np.concatenate(widths, dtype=np.uint32 if len(flat) < 2**32 else np.int64)
+    return np.cumsum(bounds, out=bounds), flat
 
 
-def _heads_with_labels(shards: Shards, records: np.ndarray) -> Iterator[Block]:
+def _runs(count: int) -> Iterator[np.ndarray]:
+    return (np.arange(at, min(count, at + _HEADS_A_READ)) for at in range(0, count, _HEADS_A_READ))
+
+
+def _heads_with_labels(shards: Shards) -> Iterator[Block]:
     size = HEADER.size + 16
-    for first in range(0, len(records), _HEADS_A_READ):
-        some = records[first : first + _HEADS_A_READ]
+    for some in _runs(len(shards)):
         block = shards.read_heads(some, size)
         bodies = Headers(block).bodies
         needed = int(bodies[bodies <= shards.stored_sizes(some)].max(initial=0))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from recordio.fields.images import EncodedImages
 from recordio.fields.rows import Rows
 from recordio.records.shards import Block, Shards
 from recordio.sources.base import Source, Subset
@@ -35,12 +36,26 @@ class RecordSource(Source):
         quickly = self.format.labels(self.shards, positions)
         return super().labels(positions) if quickly is None else quickly
 
+    def image_heads(self, positions: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        return self.format.image_heads(self.shards, positions, name, size)
+
+    def forget(self, position: int) -> bool:
+        reader = self.shards.readers[self.shards.first.searchsorted(position, "right") - 1]
+        if reader.table.columns.crcs is not None:  # The bytes were checked, and read again if they failed.
+            return False
+        return reader.file.forget(
+            self.locate(position)[2] or 0, int(self.stored_sizes(np.array([position]))[0])
+        )
+
     def locate(self, position: int) -> tuple[str, int | str | None, int | None]:
         return self.shards.locate(position)
 
     @property
     def fingerprint(self) -> str:
         return self.shards.fingerprint
+
+    def had_fingerprint(self, fingerprint: str) -> bool:
+        return fingerprint == self.fingerprint or fingerprint == self.shards.fingerprint_ignoring_links()
 
     def close(self) -> None:
         self.shards.close()
