@@ -9,7 +9,7 @@ settings.load_profile("seeded")
 # A storage client that lost its options must fail here, not go looking for a cloud's credentials.
 os.environ["AWS_METADATA_ENDPOINT"] = "http://127.0.0.1:9"
 # No library may report usage or look for updates.
-for name in ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "NO_ALBUMENTATIONS_UPDATE"):
+for name in ("HF_HUB_DISABLE_TELEMETRY", "NO_ALBUMENTATIONS_UPDATE"):
     os.environ[name] = "1"
 
 # The indexes of scanned files stay out of the user's own cache.

@@ -10,8 +10,7 @@ _ROOT = "recordio.mx"
 _ON_THE_HOST = "arrays are in host memory; move them with your framework"
 # The first pattern that matches the start of a name gives its advice.
 _ADVICE = {
-    r"(image|img)\.ImageIter": "use mx.io.ImageRecordIter, or recordio.RecordIter with recordio.transforms",
-    r"(image|img)\.(ImageDetIter|det)": "use mx.io.ImageDetRecordIter or recordio.RecordIter",
+    r"(image|img)\.(det|\w*Aug)": "give ImageIter or ImageDetIter its keyword, or a function in aug_list",
     r"(image|img)\.|gluon\.data\.vision\.transforms": "use recordio.transforms, or OpenCV",
     r"gluon\.data\.vision\.": "pack the images with `recordio pack`, then use ImageRecordDataset",
     r"gluon\.data\.": "use recordio.RecordIter, or torch.utils.data.DataLoader and its samplers",

@@ -38,7 +38,7 @@ def test_every_form_of_import(statement, expected):
     [
         ("mod", "PyTorch"),
         ("gluon.nn", "PyTorch"),
-        ("image.ImageIter", "ImageRecordIter"),
+        ("image.HorizontalFlipAug", "aug_list"),
         ("gluon.data.DataLoader", "torch.utils.data.DataLoader"),
         ("gluon.data.vision.transforms", "recordio.transforms"),
         ("nd.concat", "NumPy"),

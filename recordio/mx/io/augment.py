@@ -241,7 +241,7 @@ class Reseeded(Transform):
         self.step.apply_values(rows, draws.branch(self.seed))
 
 
-def between(low: Any, high: Any, share: np.ndarray) -> np.ndarray:
+def between(low: Any, high: Any, share: Any) -> Any:
     return low + share * (high - low)
 
 

@@ -52,6 +52,9 @@ class ListedLabels:
             raise DamagedRows({row: f"its id, {ids[row]}, is not in {self.path}" for row in missing})
         return self.widths[places], np.concatenate([self._label(at) for at in places.tolist()])
 
+    def every_label(self) -> list[np.ndarray]:
+        return list(map(self._label, range(len(self._ids))))
+
     def _label(self, at: int) -> np.ndarray:
         return self._values[self._ends[at] - self.widths[at] : self._ends[at]]
 
@@ -67,15 +70,15 @@ class Labelled(ImageFormat):
     def __init__(self, width: int, listed: ListedLabels | None, first_only: bool = False) -> None:
         super().__init__(width)
         self.fields = self.fields | {"image": _Image()}
-        self._listed, self._first_only = listed, first_only
+        self.listed, self.first_only = listed, first_only
 
     def label_columns(self, headers: Headers) -> dict[str, Any]:
-        if self._listed is None and self.width == 1 and (self._first_only or headers.flags.max() <= 1):
+        if self.listed is None and self.width == 1 and (self.first_only or headers.flags.max() <= 1):
             return {"label": headers.nth_labels()}
-        return {"label": self.shaped(*self._labels(headers))}
+        return {"label": self.shaped(*self.labels_of(headers))}
 
-    def _labels(self, headers: Headers) -> tuple[np.ndarray, np.ndarray]:
-        listed = self._listed
+    def labels_of(self, headers: Headers) -> tuple[np.ndarray, np.ndarray]:
+        listed = self.listed
         widths, values = listed.of(headers.ids) if listed else (headers.widths, headers.all_labels())
         if self.width > 0 and (wrong := np.flatnonzero(widths != self.width).tolist()):
             where = f" in {listed.path}" if listed else ""
@@ -93,7 +96,7 @@ class Detected(Labelled):
         self.fields, self._room = self.fields | {"label": label}, label.length - DETECTION_PREFIX
 
     def label_columns(self, headers: Headers) -> dict[str, Any]:
-        widths, values = self._labels(headers)
+        widths, values = self.labels_of(headers)
         if wide := np.flatnonzero(widths > self._room).tolist():
             raise DamagedRows({row: f"its {widths[row]} labels do not fit in {self._room}" for row in wide})
         return {"label": np.split(values, np.cumsum(widths)[:-1])}
@@ -137,20 +140,20 @@ class Objects(Corners):
     frames: np.ndarray
 
     def __init__(self, field: DetectionLabel, column: Sequence[tuple[np.ndarray, np.ndarray]]) -> None:
-        self._field, self._stored = field, [label for label, _ in column]
+        self.field, self._stored = field, [label for label, _ in column]
         super().__init__([boxes for _, boxes in column])
 
     def keep(self, kept: np.ndarray) -> None:
         self.table, self.owners = self.table[kept], self.owners[kept]
 
     def column(self) -> np.ndarray:
-        labels = np.full((len(self._stored), self._field.length), self._field.fill, np.float32)
+        labels = np.full((len(self._stored), self.field.length), self.field.fill, np.float32)
         for label, stored, boxes, (width, height) in zip(
             labels, self._stored, self.parts, self.frames.tolist(), strict=True
         ):
             head, each = map(int, stored[:2].tolist())
             first, count = DETECTION_PREFIX + head, head + each * len(boxes)
-            label[:first] = self._field.channels, height, width, count, *stored[:head].tolist()
+            label[:first] = self.field.channels, height, width, count, *stored[:head].tolist()
             objects = label[first : DETECTION_PREFIX + count].reshape(-1, each)
             objects[:, 0], objects[:, 5:] = boxes[:, 4], boxes[:, 5:each]
             objects[:, 1:5] = boxes[:, :4] / (width, height, width, height)

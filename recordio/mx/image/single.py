@@ -1,4 +1,4 @@
-"""`mx.image`: single images, as HWC arrays in RGB order."""
+"""Single images, as HWC arrays in RGB order."""
 
 import random
 from pathlib import Path
@@ -9,12 +9,8 @@ import numpy as np
 from recordio.images import opencv
 from recordio.images.codec import ImageError
 from recordio.mx import decoding
-from recordio.mx.names import advise
 from recordio.mx.ndarray import NDArray
 from recordio.transforms import Resize
-
-__all__ = ["imdecode", "imread", "imresize", "resize_short"]
-__getattr__ = advise(__name__)
 
 
 def imdecode(
