@@ -62,6 +62,14 @@ class Draws:
         """float64[count, rows], from 0 up to but not including 1."""
         return (self.bits(count) >> 11) * _UNIT
 
+    def between(self, low: float, high: float) -> np.ndarray:
+        """float64[rows]."""
+        return low + self.uniform(1)[0] * (high - low)
+
+    def below(self, count: int) -> np.ndarray:
+        """int64[rows], from 0 up to but not including `count`."""
+        return (self.uniform(1)[0] * count).astype(np.int64)
+
     def chance(self, probability: float) -> np.ndarray:
         """bool[rows]."""
         return self.uniform(1)[0] < probability

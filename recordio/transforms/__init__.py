@@ -1,17 +1,29 @@
 """Transforms with torchvision's names, arguments and geometry, fused where that changes no pixel."""
 
+from recordio.transforms.albumentations import Albumentations
 from recordio.transforms.arguments import InterpolationMode
 from recordio.transforms.base import Compose, Lambda
 from recordio.transforms.choosing import RandomApply, RandomChoice, RandomOrder
 from recordio.transforms.conversion import (
+    RGB,
     BroadcastTo,
     ConvertImageDtype,
+    MasksToDtype,
     Normalize,
     PILToTensor,
     ToDtype,
     ToImage,
     ToPureTensor,
     ToTensor,
+)
+from recordio.transforms.detection import (
+    ClampBoundingBoxes,
+    ConvertBoundingBoxFormat,
+    RandomIoUCrop,
+    RandomResize,
+    RandomShortestSize,
+    RandomZoomOut,
+    ScaleJitter,
 )
 from recordio.transforms.erasing import RandomErasing
 from recordio.transforms.functions import OnImage, OnSample
@@ -48,22 +60,33 @@ from recordio.transforms.policies import (
 )
 from recordio.transforms.rotation import RandomRotation
 from recordio.transforms.sanitizing import SanitizeBoundingBoxes
+from recordio.transforms.timm_geometry import CenterCropOrPad, RandomCropOrPad, ResizeKeepRatio, TrimBorder
 from recordio.transforms.timm_policies import TimmAugMix, TimmAutoAugment, TimmRandAugment
+from recordio.transforms.views import CornerCrop, FiveCrop, TenCrop, Views
+from recordio.transforms.warping import RandomAffine, RandomPerspective
 
 __all__ = [
+    "RGB",
+    "Albumentations",
     "AugMix",
     "AutoAugment",
     "AutoAugmentPolicy",
     "BroadcastTo",
     "CenterCrop",
+    "CenterCropOrPad",
+    "ClampBoundingBoxes",
     "ColorJitter",
     "Compose",
+    "ConvertBoundingBoxFormat",
     "ConvertImageDtype",
+    "CornerCrop",
     "CutMix",
+    "FiveCrop",
     "GaussianBlur",
     "Grayscale",
     "InterpolationMode",
     "Lambda",
+    "MasksToDtype",
     "MixUp",
     "Normalize",
     "OnImage",
@@ -72,25 +95,35 @@ __all__ = [
     "Pad",
     "RandAugment",
     "RandomAdjustSharpness",
+    "RandomAffine",
     "RandomApply",
     "RandomAutocontrast",
     "RandomChannelPermutation",
     "RandomChoice",
     "RandomCrop",
+    "RandomCropOrPad",
     "RandomEqualize",
     "RandomErasing",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomInvert",
+    "RandomIoUCrop",
     "RandomOrder",
+    "RandomPerspective",
     "RandomPhotometricDistort",
     "RandomPosterize",
+    "RandomResize",
     "RandomResizedCrop",
     "RandomRotation",
+    "RandomShortestSize",
     "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomZoomOut",
     "Resize",
+    "ResizeKeepRatio",
     "SanitizeBoundingBoxes",
+    "ScaleJitter",
+    "TenCrop",
     "TimmAugMix",
     "TimmAutoAugment",
     "TimmRandAugment",
@@ -98,5 +131,7 @@ __all__ = [
     "ToImage",
     "ToPureTensor",
     "ToTensor",
+    "TrimBorder",
     "TrivialAugmentWide",
+    "Views",
 ]

@@ -9,6 +9,7 @@ import numpy as np
 
 from recordio.images.geometry import FILTERS
 from recordio.transforms.base import Size
+from recordio.transforms.tensors import bfloat16
 
 _PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic", 4: "box", 5: "hamming"}
 
@@ -30,6 +31,13 @@ def filter_name(interpolation: Any, allowed: tuple[str, ...] = FILTERS) -> str:
     if name not in allowed:
         raise ValueError(f"interpolation is one of {', '.join(allowed)}, not {interpolation!r}")
     return name
+
+
+def filter_names(interpolation: Any) -> str | tuple[str, ...]:
+    """One filter, or several to draw from. "random" is timm's name for bilinear and bicubic."""
+    if isinstance(interpolation, list | tuple) and interpolation:
+        return tuple(map(filter_name, interpolation))
+    return ("bilinear", "bicubic") if interpolation == "random" else filter_name(interpolation)
 
 
 def whole_numbers(value: Any, what: str, counts: tuple[int, ...], least: int = 0) -> tuple[int, ...]:
@@ -61,7 +69,8 @@ def size_of(size: Any) -> Size:
 
 def dtype_of(dtype: Any) -> np.dtype:
     """NumPy's or PyTorch's."""
-    spelt = str(dtype)
+    if (spelt := str(dtype)).removeprefix("torch.") == "bfloat16":
+        return bfloat16()
     return np.dtype(spelt.removeprefix("torch.") if spelt.startswith("torch.") else dtype)
 
 
@@ -78,7 +87,20 @@ def probability(p: float) -> float:
     return float(p)
 
 
-def span(pair: Any, what: str, least: float = 0) -> tuple[float, float]:
+def span(pair: Any, what: str, least: float = 0, most: float = math.inf) -> tuple[float, float]:
     if isinstance(pair, numbers.Number) or len(pair) != 2 or not least <= pair[0] <= pair[1]:
         raise ValueError(f"{what} is (low, high) with {least:g} <= low <= high, not {pair!r}")
+    if pair[1] > most:
+        raise ValueError(f"{what} is at most {most:g}, not {pair!r}")
     return float(pair[0]), float(pair[1])
+
+
+def angles(given: Any, what: str) -> tuple[float, float]:
+    """(low, high), or one number for so far either way."""
+    return span((-float(given), given) if isinstance(given, numbers.Real) else given, what, -math.inf)
+
+
+def point(center: Any) -> tuple[float, float] | None:
+    if center is not None and np.shape(center) != (2,):
+        raise ValueError(f"center is (x, y), not {center!r}")
+    return None if center is None else (float(center[0]), float(center[1]))

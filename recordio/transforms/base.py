@@ -1,9 +1,11 @@
 """The kinds of transform. Each is a plain value that works on many rows at once."""
 
+import contextlib
 import enum
 import inspect
 import random
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from recordio import workers
 from recordio.damage import call_users
 from recordio.fields.base import Fields
 from recordio.fields.declaring import Undeclared
@@ -23,6 +26,8 @@ Size = tuple[int, int]  # Height, width.
 
 # Set while a user's function runs, so that any of our transforms that it calls is seeded by the sample.
 _sample_dice: ContextVar[Dice | None] = ContextVar("sample_dice", default=None)
+_function_seconds: ContextVar[dict[str, float] | None] = ContextVar("function_seconds", default=None)
+_timing_lock = workers.Lock()
 
 
 class Region(enum.IntEnum):
@@ -41,6 +46,12 @@ class Transform:
     on_samples = False
     # Whether it works on arrays, not on images.
     on_values = False
+    # Whether those arrays are other fields than the images.
+    beside_images = False
+    # Whether it changes only annotations, and so gives the same anywhere among the steps on arrays.
+    keeps_pixels = False
+    # Whether it gives several images for one.
+    branches = False
     # Whether it decides the size of its output. If none does, the loader fits images to `data_shape`.
     sets_size = False
     # Whether it only picks and blends pixels, so that it gives the same before `Normalize` as after.
@@ -89,7 +100,7 @@ class Transform:
 
     def __call__(self, image: Any, rng: np.random.Generator | None = None) -> Any:
         """Transform one image outside a loader: a Pillow image or HWC pixels, or a converted CHW array."""
-        draws = fresh_draws(1) if rng is None else Draws(rng.integers(2**64, size=1, dtype=np.uint64))
+        draws = draws_for_one(rng)
         if self.on_values:
             array = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1) if has_bands_last(image) else image
             images = Images([np.array(array, order="C")], channels_first=True)
@@ -107,18 +118,6 @@ class Transform:
         return as_pillow(result) if isinstance(image, Image.Image) and is_picture(result) else result
 
 
-class PixelTransform(Transform):
-    """A change to one Pillow image at a time, which moves nothing."""
-
-    needs_bytes = True
-
-    def change(self, image: Image.Image, dice: Dice) -> Image.Image:
-        raise NotImplementedError
-
-    def apply(self, canvas: Canvas, draws: Draws) -> None:
-        canvas.map(lambda item, dice: self.change(as_pillow(item), dice), draws.dice())
-
-
 @dataclass
 class Lambda(Transform):
     """A user's function of an image, or of the sample if that has none.
@@ -128,6 +127,8 @@ class Lambda(Transform):
 
     lambd: Callable[..., Any]
     needs_images = False
+    # Whether it was given as it is, with no `Lambda` round it, so that it may be translated.
+    bare = False
 
     def __post_init__(self) -> None:
         if isinstance(self.lambd, type) and issubclass(self.lambd, Transform):
@@ -138,6 +139,10 @@ class Lambda(Transform):
             self._takes_rng = "rng" in inspect.signature(self.lambd).parameters
         except ValueError:  # Some built-in functions have no signature.
             self._takes_rng = False
+
+    @property
+    def name(self) -> str:
+        return name_of(self.lambd)
 
     def output_size(self, size: Size | None) -> Size | None:
         return None
@@ -151,11 +156,15 @@ class Lambda(Transform):
             )
 
     def call(self, value: Any, dice: Dice) -> Any:
-        outer = _sample_dice.set(dice)
+        seconds = None if _sample_dice.get() else _function_seconds.get()
+        outer, began = _sample_dice.set(dice), time.perf_counter()
         try:
             result = call_users(self.lambd, value, **({"rng": dice.generator()} if self._takes_rng else {}))
         finally:
             _sample_dice.reset(outer)
+        if seconds is not None and (name := self.name) in seconds:
+            with _timing_lock:
+                seconds[name] += time.perf_counter() - began
         if result is None:
             raise TypeError(f"the transform {self.lambd!r} returned None, not its result")
         return result
@@ -205,8 +214,11 @@ class Compose(Transform):
             step.apply(canvas, draws.branch(number))
 
     def __call__(self, image: Any, rng: np.random.Generator | None = None) -> Any:
-        for step in sorted(self.transforms, key=lambda step: step.only_transposes):
+        steps = sorted(self.transforms, key=lambda step: step.only_transposes)
+        for at, step in enumerate(steps):
             image = step(image, rng)
+            if step.branches and (later := steps[at + 1 :]) and not isinstance(later[0], Lambda):
+                return tuple(Compose(later)(view, rng) for view in image)
         return image
 
 
@@ -218,7 +230,10 @@ def flatten(transform: Any) -> list[Transform]:
         return list(transform.transforms)
     if isinstance(transform, list | tuple):
         return [step for part in transform for step in flatten(part)]
-    return [transform if isinstance(transform, Transform) else Lambda(transform)]
+    if not isinstance(transform, Transform):
+        transform = Lambda(transform)
+        transform.bare = True
+    return [transform]
 
 
 def leaves(steps: Iterable[Transform]) -> list[Transform]:
@@ -228,6 +243,25 @@ def leaves(steps: Iterable[Transform]) -> list[Transform]:
         for step in steps
         for leaf in (leaves(step.transforms) if hasattr(step, "transforms") else [step])
     ]
+
+
+def name_of(function: Any) -> str:
+    name = getattr(function, "__name__", type(function).__name__)
+    return f"{name}({name_of(function.lambd)})" if hasattr(function, "lambd") else name
+
+
+@contextlib.contextmanager
+def timing_functions(seconds: dict[str, float]) -> Iterator[None]:
+    """Meanwhile, each function that `seconds` names adds its time there."""
+    outer = _function_seconds.set(seconds)
+    try:
+        yield
+    finally:
+        _function_seconds.reset(outer)
+
+
+def draws_for_one(rng: np.random.Generator | None) -> Draws:
+    return fresh_draws(1) if rng is None else Draws(rng.integers(2**64, size=1, dtype=np.uint64))
 
 
 def fresh_draws(count: int) -> Draws:

@@ -97,6 +97,7 @@ class Canvas:
             table[g.CROP_WIDTH] = table[g.RESIZED_WIDTH] = width
             table[g.CROP_HEIGHT] = table[g.RESIZED_HEIGHT] = height
         if strays:
+            _refuse_huge(table, "with its border")
             plan.fill, self._mask_fill = fills.for_bands(fill, self.channels, self.dtype), mask_fill
         if self.annotations:
             self.project(scaling(len(self), (1, 1), (-left, -top)), clip=True)
@@ -111,10 +112,7 @@ class Canvas:
         plan.table[g.RESIZED_WIDTH] = plan.table[g.WIDTH] = width
         plan.table[g.RESIZED_HEIGHT] = plan.table[g.HEIGHT] = height
         plan.filter, self._resized = filter, True
-        pixels = (plan.table[g.WIDTH] * plan.table[g.HEIGHT]).tolist()
-        if max(pixels) > MAX_PIXELS:
-            reason = f"resized, it would pass the limit of {MAX_PIXELS} pixels"
-            raise DamagedRows({row: reason for row, count in enumerate(pixels) if count > MAX_PIXELS})
+        _refuse_huge(plan.table, "resized")
         if self.annotations:
             self.project(scaling(len(self), (width / widths, height / heights), (0, 0)))
 
@@ -267,6 +265,13 @@ def enlarging_up_to(pixels: int) -> Iterator[None]:
         yield
     finally:
         _most_pixels.reset(outer)
+
+
+def _refuse_huge(table: np.ndarray, how: str) -> None:
+    pixels = (table[g.WIDTH] * table[g.HEIGHT]).tolist()
+    if max(pixels) > MAX_PIXELS:
+        reason = f"{how}, it would pass the limit of {MAX_PIXELS} pixels"
+        raise DamagedRows({row: reason for row, count in enumerate(pixels) if count > MAX_PIXELS})
 
 
 def _check_enlarged(before: int, after: int) -> None:

@@ -36,6 +36,8 @@ class _Chooser(Transform):
             raise ValueError(
                 f"{type(self).__name__} cannot hold {type(whole[0]).__name__}; choose inside its function"
             )
+        if views := [step for step in inside if step.branches]:
+            raise ValueError(f"{type(self).__name__} cannot hold {views[0]}; choose inside each view")
         self.region = max(step.region for step in [self, *inside])
         ours = [step for step in inside if not isinstance(step, Lambda)]
         self.on_values = any(step.on_values for step in ours)
@@ -44,10 +46,17 @@ class _Chooser(Transform):
         self.only_moves = all(step.only_moves for step in inside)
         self.only_operates = all(step.only_operates for step in inside)
         self._mixers = [step for step in ours if isinstance(step, Mixer)]
+        if len({mixer.label_smoothing for mixer in self._mixers}) > 1:
+            raise ValueError(f"{self} needs one label_smoothing, since a batch that is not mixed gets it too")
 
     def turns(self, draws: Draws) -> Iterator[tuple[int, np.ndarray]]:
         """In order, the number of a transform and which rows go through it."""
         raise NotImplementedError
+
+    def picks(self, draws: Draws) -> list[Transform]:
+        """The steps that the first row goes through."""
+        turns = self.turns(draws)
+        return [step for number, chosen in turns if chosen[0] for step in self._branches[number].transforms]
 
     def outcomes(self, through: Callable[[Transform, Outcome], Outcome], given: Outcome) -> set[Outcome]:
         """What a property of the images may become, when each transform changes it by `through`."""

@@ -10,18 +10,22 @@ from recordio.buffers import BufferPool
 from recordio.fields.arrays import broadcast
 from recordio.fields.base import Fields
 from recordio.fields.images import ImageField
+from recordio.fields.masks import PixelsField
 from recordio.fields.rows import Rows, image_names
 from recordio.images import bands
 from recordio.images.levels import standardised
 from recordio.randomness import Draws
 from recordio.transforms import arguments
 from recordio.transforms.base import Transform
+from recordio.transforms.canvas import Canvas
 
 
 class Conversion(Transform):
     """Gives float32 `(pixel - mean) / std`. A pipeline's first one is done as the pixels are stored."""
 
     on_values = True
+    # Whether it brings white to 1, and whether it gives another type than the float32 that rendering does.
+    scales, narrows = True, False
 
     def levels(self, white: int) -> tuple[Any, Any]:
         """The mean and std for pixels on which `white` stands for 1."""
@@ -48,7 +52,7 @@ class Conversion(Transform):
 
     def apply_column(self, rows: Rows, name: str) -> None:
         column = rows.columns[name]
-        rows.change(name, partial(self._convert_any, 1 if column.channels_first else -1, column.pool))
+        rows.change(name, partial(self._convert_any, -3 if column.channels_first else -1, column.pool))
 
     def _convert_any(self, axis: int, pool: BufferPool | None, values: np.ndarray) -> np.ndarray:
         return (
@@ -71,35 +75,43 @@ class Normalize(Conversion):
     """`mean` and `std` are on the 0 to 1 scale, in the order of the output's channels.
 
     For float images they are on the images' own scale, and `any_scale` allows values that look like bytes'.
+    With `scale=False` they are on the scale that any image has by then, such as 0 to 255.
     """
 
     mean: Any
     std: Any
     inplace: bool = False
     any_scale: bool = False
+    scale: bool = True
 
     def __post_init__(self) -> None:
         self.mean, self.std = (
             tuple(np.ravel(values).astype(float).tolist()) for values in (self.mean, self.std)
         )
-        if len(self.mean) == 3 and 1 < max(self.mean) <= 255 and not self.any_scale:
+        if len(self.mean) == 3 and 1 < max(self.mean) <= 255 and self.scale and not self.any_scale:
             raise self._off_scale("0 to 255", "255, or for float images pass any_scale=True")
         if not all(value > 0 for value in self.std):
             raise ValueError(f"each std must be above 0, not {self.std}")
 
     def levels(self, white: int) -> tuple[Any, Any]:
-        if white > 1 and (max(map(abs, self.mean)) > 1 or max(self.std) > 10):
+        if not self.scale:
+            return self.mean, self.std
+        if white > 1 and not self.fits_unit_scale:
             raise self._off_scale(f"0 to {white}", str(white))
         return np.multiply(self.mean, white), np.multiply(self.std, white)
+
+    @property
+    def fits_unit_scale(self) -> bool:
+        return max(map(abs, self.mean)) <= 1 and max(self.std) <= 10
 
     def _off_scale(self, scale: str, divisor: str) -> ValueError:
         return ValueError(f"{self} is on the {scale} scale; it takes 0 to 1, so divide both by {divisor}")
 
     def convert_again(self, values: np.ndarray, axis: int) -> np.ndarray:
         # By way of bytes' levels where it can, so that this rounds as the first conversion would.
-        scale = 255 if max(map(abs, self.mean)) <= 1 and max(self.std) <= 10 else 1
+        scale = 255 if self.scale and self.fits_unit_scale else 1
         mean, std = self.per_channel(values.shape[axis], np.uint8 if scale > 1 else np.float32)
-        precision = values.dtype if values.dtype.kind == "f" else np.float32
+        precision = np.float32 if values.dtype.kind in "biu" else values.dtype
         return standardised(values, mean / scale, std / scale, axis).astype(precision, copy=False)
 
 
@@ -112,8 +124,9 @@ class ToDtype(Conversion):
 
     def __post_init__(self) -> None:
         self.dtype = arguments.dtype_of(self.dtype).name
-        if self.dtype not in ("uint8", "float16", "float32", "float64"):
-            raise ValueError(f"an image's dtype is uint8, float16, float32 or float64, not {self.dtype}")
+        if self.dtype not in ("uint8", "bfloat16", "float16", "float32", "float64"):
+            raise ValueError(f"an image's dtype is uint8, bfloat16, or float16, 32 or 64, not {self.dtype}")
+        self.scales, self.narrows = bool(self.scale), self.dtype != "float32"
 
     def levels(self, white: int) -> tuple[Any, Any]:
         return 0, white if self.scale else 1
@@ -121,7 +134,7 @@ class ToDtype(Conversion):
     def convert_again(self, values: np.ndarray, axis: int) -> np.ndarray:
         if self.dtype == "uint8":
             raise ValueError("converted values cannot go back to uint8: leave the conversion out instead")
-        return values.astype(self.dtype, copy=False)
+        return values.astype(arguments.dtype_of(self.dtype), copy=False)
 
     def check(self, fields: Fields) -> None:
         for name, field in fields.items():
@@ -137,6 +150,35 @@ class ToDtype(Conversion):
 @dataclass
 class ConvertImageDtype(ToDtype):
     scale: bool = True
+
+
+@dataclass
+class MasksToDtype(Transform):
+    """Casts every mask, such as to the int64 that a loss takes."""
+
+    dtype: Any
+    on_values = beside_images = True
+    needs_images = False
+
+    def __post_init__(self) -> None:
+        self.dtype = arguments.dtype_of(self.dtype).name
+
+    def apply_values(self, rows: Rows, draws: Draws) -> None:
+        for name, field in rows.fields.items():
+            if isinstance(field, PixelsField):
+                rows.change(name, lambda masks: masks.astype(self.dtype))
+
+
+@dataclass
+class RGB(Transform):
+    """Repeats the band of a gray image three times, and leaves any other as it is."""
+
+    def output_channels(self, channels: int) -> int:
+        return 3 if channels == 1 else channels
+
+    def apply(self, canvas: Canvas, draws: Draws) -> None:
+        if canvas.channels == 1:
+            canvas.map(lambda item: np.atleast_3d(np.asarray(canvas.picture(item))).repeat(3, axis=2))
 
 
 @dataclass
@@ -167,6 +209,7 @@ class BroadcastTo(Transform):
 
     def __post_init__(self) -> None:
         self.shape = arguments.whole_numbers(self.shape, "a shape", tuple(range(1, 9)))
+        self.beside_images = self.field not in (None, "image")
 
     def apply_values(self, rows: Rows, draws: Draws) -> None:
         name = self.field or next(iter(rows.columns))

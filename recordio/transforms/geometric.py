@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,10 @@ _PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 
 @dataclass
 class Resize(Transform):
-    """One number is the shorter side; two are (height, width). Like Pillow, it always antialiases."""
+    """One number is the shorter side; two are (height, width); with None, `max_size` is the longer side.
+
+    Like Pillow, it always antialiases.
+    """
 
     size: Any
     interpolation: Any = "bilinear"
@@ -29,13 +33,16 @@ class Resize(Transform):
     sets_size = only_moves = moves = True
 
     def __post_init__(self) -> None:
-        self.size = arguments.whole_numbers(self.size, "a size", (1, 2), least=1)
         self.interpolation = arguments.filter_name(self.interpolation)
-        if self.max_size is not None and (len(self.size) == 2 or self.max_size <= self.size[0]):
-            raise ValueError("max_size goes with one number for the size, and must be larger than it")
+        if self.max_size is not None:
+            self.max_size = arguments.whole_number(self.max_size, "max_size", 1)
+        if self.size is not None or self.max_size is None:
+            self.size = arguments.whole_numbers(self.size, "a size", (1, 2), least=1)
+            if self.max_size is not None and (len(self.size) == 2 or self.max_size <= self.size[0]):
+                raise ValueError("max_size goes with None or one number for the size, and is larger than it")
 
     def output_size(self, size: Size | None) -> Size | None:
-        if len(self.size) == 1 and size is None:
+        if len(self.size or ()) < 2 and size is None:
             return None
         height, width = self.target(*np.array(size or (1, 1)))
         return int(height), int(width)
@@ -45,14 +52,39 @@ class Resize(Transform):
         canvas.resize(width, height, self.interpolation)
 
     def target(self, heights: np.ndarray, widths: np.ndarray) -> tuple[Numbers, Numbers]:
-        if len(self.size) == 2:
+        if len(self.size or ()) == 2:
             return self.size
-        short = self.size[0]
-        long = short * np.maximum(heights, widths) // np.minimum(heights, widths)
+        short, long = np.minimum(heights, widths), np.maximum(heights, widths)
+        if self.size:
+            short, long = self.size[0], self.size[0] * long // short
         if self.max_size is not None:
-            short = np.where(long > self.max_size, np.maximum(1, self.max_size * short // long), short)
-            long = np.minimum(long, self.max_size)
-        return np.where(widths <= heights, long, short), np.where(widths <= heights, short, long)
+            limited = long > (self.max_size if self.size else 0)
+            short = np.where(limited, np.maximum(1, self.max_size * short // long), short)
+            long = np.where(limited, self.max_size, long)
+        upright = widths <= heights
+        return np.where(upright, long, short), np.where(upright, short, long)
+
+
+class Rescale(Transform):
+    """A resize to sides that are drawn, or worked out, for each image."""
+
+    interpolation: Any
+    sets_size = only_moves = moves = True
+
+    def __post_init__(self) -> None:
+        self.interpolation = arguments.filter_names(self.interpolation)
+
+    def sides(self, widths: np.ndarray, heights: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
+        """The new widths and heights, which are then rounded down."""
+        raise NotImplementedError
+
+    def output_size(self, size: Size | None) -> None:
+        return None
+
+    def apply(self, canvas: Canvas, draws: Draws) -> None:
+        # Clipped first, as too large a float would wrap round, and so escape the limit on pixels.
+        width, height = np.clip(self.sides(canvas.widths, canvas.heights, draws), 1, 2**31).astype(np.int64)
+        resize(canvas, width, height, self.interpolation, draws)
 
 
 @dataclass
@@ -194,7 +226,7 @@ class RandomResizedCrop(_ToSize):
             arguments.span(self.scale, "scale"),
             arguments.span(self.ratio, "ratio", 1e-6),
         )
-        self.interpolation = arguments.filter_name(self.interpolation)
+        self.interpolation = arguments.filter_names(self.interpolation)
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         widths, heights = canvas.widths, canvas.heights
@@ -210,7 +242,7 @@ class RandomResizedCrop(_ToSize):
         top = np.where(failed, (heights - height) / 2, down * (heights - height + 1))
         left, top, width, height = (values.astype(np.int64) for values in (left, top, width, height))
         canvas.crop(left, top, width, height)
-        canvas.resize(self.size[1], self.size[0], self.interpolation)
+        resize(canvas, self.size[1], self.size[0], self.interpolation, draws)
 
 
 @dataclass
@@ -250,6 +282,20 @@ def first_fit(
     found = fits[first]
     width, height = np.where(found, width[first], widths), np.where(found, height[first], heights)
     return width.astype(np.int64), height.astype(np.int64), ~found
+
+
+def resize(
+    canvas: Canvas, width: Numbers, height: Numbers, filters: str | tuple[str, ...], draws: Draws
+) -> None:
+    """With one filter, or with one of several for each image."""
+    if isinstance(filters, str):
+        canvas.resize(width, height, filters)
+        return
+    picks = draws.below(len(filters))
+    widths, heights, _ = np.broadcast_arrays(width, height, picks)
+    for number, filter in enumerate(filters):
+        rows = np.flatnonzero(picks == number)
+        canvas.on_rows(rows, partial(Canvas.resize, width=widths[rows], height=heights[rows], filter=filter))
 
 
 def crop_anywhere(canvas: Canvas, width: Numbers, height: Numbers, draws: Draws) -> None:

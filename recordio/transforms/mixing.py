@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from recordio.fields.arrays import Array
 from recordio.fields.base import Fields, Listed
 from recordio.fields.rows import Rows, annotation_names, image_names
 from recordio.randomness import Dice, Draws
@@ -14,17 +15,28 @@ from recordio.transforms.base import Transform
 from recordio.transforms.distributions import dirichlet
 
 
+class _Smoothed(Array):
+    """The type of labels that have been smoothed, which a second mixer must not do again."""
+
+
 @dataclass(kw_only=True)
 class Mixer(Transform):
-    """Labels become float32 rows of `num_classes` shares. `labels_getter` may name the labels' field."""
+    """Labels become float32 rows of `num_classes` shares. `labels_getter` may name the labels' field.
+
+    `label_smoothing` is the share of each label that is spread evenly over all the classes.
+    """
 
     alpha: float = 1.0
     num_classes: int | None = None
     labels_getter: str = "default"
+    label_smoothing: float = 0.0
     on_values = True
 
     def __post_init__(self) -> None:
         self.alpha = arguments.positive(self.alpha, "alpha")
+        if not 0 <= self.label_smoothing <= 1:
+            raise ValueError(f"label_smoothing is from 0 to 1, not {self.label_smoothing!r}")
+        self.label_smoothing = float(self.label_smoothing)
         if self.num_classes is not None:
             self.num_classes = arguments.whole_number(self.num_classes, "num_classes", 1)
         if not isinstance(self.labels_getter, str):
@@ -80,8 +92,12 @@ class Mixer(Transform):
             labels = self._one_hot(labels)
         if labels.ndim != 2 or self.num_classes not in (None, labels.shape[1]):
             raise ValueError(f"{self} needs a class number or a share for each class, not {labels.shape[1:]}")
-        rows.columns[name] = labels.astype(np.float32)
-        return rows.columns[name]
+        labels = rows.columns[name] = labels.astype(np.float32)
+        if self.label_smoothing and not isinstance(rows.fields[name], _Smoothed):
+            labels *= 1 - self.label_smoothing
+            labels += self.label_smoothing / labels.shape[1]
+            rows.retype(name, _Smoothed(dtype="float32", shape=labels.shape[1:]))
+        return labels
 
     def _one_hot(self, labels: np.ndarray) -> np.ndarray:
         if self.num_classes is None:
@@ -126,4 +142,4 @@ def _blend(values: np.ndarray, share: float) -> None:
         others = values[start - 1 : stop - 1] if start else np.concatenate([last, values[: stop - 1]])
         mixed = others * precision(1 - share)
         mixed += values[start:stop] * precision(share)
-        values[start:stop] = mixed if values.dtype.kind == "f" else np.rint(mixed, out=mixed)
+        values[start:stop] = np.rint(mixed, out=mixed) if values.dtype.kind in "biu" else mixed

@@ -1,5 +1,7 @@
 """Runs steps on a run of samples' images, keeping the images and annotations of each sample in step."""
 
+import contextlib
+import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -16,8 +18,9 @@ from recordio.fields.images import Images
 from recordio.fields.rows import Rows, annotation_names, image_fields, image_names
 from recordio.images.pictures import Pictures
 from recordio.randomness import Draws
-from recordio.transforms.base import Region, Size, Transform, leaves
+from recordio.transforms.base import Lambda, Region, Size, Transform, leaves
 from recordio.transforms.canvas import Canvas
+from recordio.transforms.detection import ConvertBoundingBoxFormat
 from recordio.transforms.sanitizing import SanitizeBoundingBoxes, drop_objects
 
 # Bounds the decoded pixels that one thread holds between steps.
@@ -62,57 +65,104 @@ class Target(NamedTuple):
         return cls(batch, view, levels)
 
 
+class Ending(NamedTuple):
+    """What makes one output of each image, after the steps that all outputs share."""
+
+    steps: Steps
+    draws: Draws
+    # For each image field. One that has none ends as a list.
+    targets: dict[str, Target]
+
+
 class _Layer(NamedTuple):
     """One image field's part of a piece."""
 
     canvas: Canvas
-    draws: Draws
     items: slice
     owners: Any  # The sample of each image.
 
+    def own(self, draws: Draws) -> Draws:
+        """Every image of a sample gets the same draws, and so the same geometry."""
+        owners = self.owners
+        return draws[slice(owners.start, owners.stop) if isinstance(owners, range) else owners]
+
 
 def render(
-    rows: Rows, steps: Steps, draws: Draws, targets: dict[str, Target], pieces: int = 1
-) -> dict[str, Any]:
-    """Each image field's items, in its target or as a list. Annotations change in `rows`.
+    rows: Rows, steps: Steps, draws: Draws, endings: Sequence[Ending], pieces: int = 1
+) -> list[dict[str, Any]]:
+    """For each ending, each image field's items: in its target, or as a list. Annotations change in `rows`.
 
     Up to `pieces` threads share the work. Raises `DamagedRows`.
     """
     names = image_names(rows.fields)
+    several = len(names) > 1 or rows.columns[names[0]].counts is not None
 
-    def run(piece: slice) -> dict[str, _Layer]:
-        layers = {name: _layer(rows, name, piece, draws, name == names[0]) for name in names}
-        working = [layer for layer in layers.values() if len(layer.canvas)]
-        several = len(names) > 1 or rows.columns[names[0]].counts is not None
-        for layer in working[1:]:
-            layer.canvas.annotated = layers[names[0]].canvas.annotated
-        try:
-            for number, step in steps:
-                if several and working and step.region != Region.WHOLE:
-                    _match_sizes(step, working, names)
-                for layer in working:
-                    # Every image of a sample gets the same draws, and so the same geometry.
-                    step.apply(layer.canvas, layer.draws.branch(number))
-            for name, layer in layers.items():
-                if name not in targets:
-                    layer.canvas.items()
-                elif len(layer.canvas):
-                    layer.canvas.write(targets[name].view[layer.items], *targets[name].levels)
-        except DamagedRows as damage:
-            raise damage.within(layer.owners) from None
-        return layers
+    def run(piece: slice) -> list[dict[str, _Layer]]:
+        layers = {name: _layer(rows, name, piece, name == names[0]) for name in names}
+        for name in names[1:]:
+            layers[name].canvas.annotated = layers[names[0]].canvas.annotated
+        _apply(steps, layers, draws, several)
+        made = []
+        for ending in endings:
+            made.append(own := layers if len(endings) == 1 else _forked(layers, ending.steps))
+            _apply(ending.steps, own, ending.draws, several)
+            for name, layer in own.items():
+                with _naming_samples(layer):
+                    if not (target := ending.targets.get(name)):
+                        layer.canvas.items()
+                    elif len(layer.canvas):
+                        layer.canvas.write(target.view[layer.items], *target.levels)
+        return made
 
     done = workers.share(run, _pieces(rows.columns[names[0]], pieces))
-    _collect_annotations(rows, [layers[names[0]] for layers in done], steps)
-    return {
-        name: targets[name].batch
-        if name in targets
-        else [item for layers in done for item in layers[name].canvas.items()]
-        for name in names
-    }
+    _collect_annotations(rows, [made[0][names[0]] for made in done], steps)
+    return [
+        {
+            name: ending.targets[name].batch
+            if name in ending.targets
+            else [item for made in done for item in made[number][name].canvas.items()]
+            for name in names
+        }
+        for number, ending in enumerate(endings)
+    ]
 
 
-def _layer(rows: Rows, name: str, piece: slice, draws: Draws, annotated: bool) -> _Layer:
+def _apply(steps: Steps, layers: dict[str, _Layer], draws: Draws, several: bool) -> None:
+    """`several` says that a sample may have more than one image."""
+    working = [(layer, layer.own(draws)) for layer in layers.values() if steps and len(layer.canvas)]
+    for number, step in steps:
+        if several and working and step.region != Region.WHOLE:
+            _match_sizes(step, [layer for layer, _ in working], list(layers))
+        for layer, own in working:
+            with _naming_samples(layer):
+                step.apply(layer.canvas, own.branch(number))
+
+
+def _forked(layers: dict[str, _Layer], steps: Steps) -> dict[str, _Layer]:
+    """New canvases over the same pixels, which the first fork decodes."""
+    # A user's function may change the image that it is given.
+    copies = any(isinstance(step, Lambda) for step in leaves(step for _, step in steps))
+    forks = {}
+    for name, layer in layers.items():
+        with _naming_samples(layer):
+            items = layer.canvas.items()
+        canvas = Canvas(copy.deepcopy(items) if copies else list(items), bands=layer.canvas.bands)
+        forks[name] = layer._replace(canvas=canvas)
+    return forks
+
+
+class _naming_samples(contextlib.AbstractContextManager[None]):
+    """Renumbers damaged rows, from a layer's images to the samples that own them."""
+
+    def __init__(self, layer: _Layer) -> None:
+        self._owners = layer.owners
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, DamagedRows):
+            raise error.within(self._owners) from None
+
+
+def _layer(rows: Rows, name: str, piece: slice, annotated: bool) -> _Layer:
     column, bands = rows.columns[name], image_fields(rows.fields)[name].bands
     span = column.span(piece)
     owners: Any = range(piece.start, piece.stop) if column.counts is None else column.owners[span]
@@ -131,7 +181,7 @@ def _layer(rows: Rows, name: str, piece: slice, draws: Draws, annotated: bool) -
                 parts[at] = values[row]
             annotations[other] = kind.follow(parts)
     canvas = Canvas(images if len(images) else [], annotations, bands)
-    return _Layer(canvas, draws[piece if column.counts is None else owners], span, owners)
+    return _Layer(canvas, span, owners)
 
 
 def _collect_annotations(rows: Rows, layers: list[_Layer], steps: Steps) -> None:
@@ -150,12 +200,16 @@ def _collect_annotations(rows: Rows, layers: list[_Layer], steps: Steps) -> None
         return
     for name in names:
         rows.columns[name] = collect(name, list(rows.columns[name]), lambda moved: moved.column())
-    sanitizers = [s for s in leaves(step for _, step in steps) if isinstance(s, SanitizeBoundingBoxes)]
+    every_step = leaves(step for _, step in steps)
+    sanitizers = [step for step in every_step if isinstance(step, SanitizeBoundingBoxes)]
     labels = {label for step in sanitizers for label in step.labels(rows.fields)}
     for name in names:
         if isinstance(boxes := rows.fields[name], BoxesField) and (sanitizers or boxes.drops_lost):
             every = [np.ones(own.size // 4, bool) for own in rows.columns[name]]
             drop_objects(rows, name, collect(name, every, MovingBoxes.kept), labels)
+    for step in every_step:
+        if isinstance(step, ConvertBoundingBoxFormat):
+            step.convert(rows)
 
 
 def _match_sizes(step: Transform, layers: list[_Layer], names: list[str]) -> None:
@@ -180,7 +234,8 @@ def _match_sizes(step: Transform, layers: list[_Layer], names: list[str]) -> Non
         resized = np.bincount(owners, abs(aspects - 1) > _SAME_ASPECT) > 0
         largest[:] = (step.output_size(None) or ())[::-1]
     for layer, own in zip(layers, sizes, strict=True):
-        layer.canvas.resize(*np.where(resized[layer.owners, None], largest[layer.owners], own).T)
+        with _naming_samples(layer):
+            layer.canvas.resize(*np.where(resized[layer.owners, None], largest[layer.owners], own).T)
 
 
 def _pieces(column: Images, wanted: int) -> list[slice]:

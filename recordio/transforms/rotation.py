@@ -1,7 +1,5 @@
 """Rotation, which annotations follow."""
 
-import math
-import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -33,16 +31,9 @@ class RandomRotation(Transform):
     region = Region.PIXELS
 
     def __post_init__(self) -> None:
-        given: Any = self.degrees
-        self.degrees = arguments.span(
-            (-given, given) if isinstance(given, numbers.Real) else given, "degrees", -math.inf
-        )
+        self.degrees, self.center = arguments.angles(self.degrees, "degrees"), arguments.point(self.center)
         self.interpolation = arguments.filter_name(self.interpolation, operations.WARPING_FILTERS)
         self.fill = fills.values_of(self.fill)
-        if self.center is not None:
-            if np.shape(self.center) != (2,):
-                raise ValueError(f"center is (x, y), not {self.center!r}")
-            self.center = tuple(map(float, self.center))
 
     def check(self, fields: Fields) -> None:
         super().check(fields)
@@ -52,8 +43,7 @@ class RandomRotation(Transform):
         return None if self.expand else size
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        low, high = self.degrees
-        angles = (low + draws.uniform(1)[0] * (high - low)).tolist()
+        angles = draws.between(*self.degrees).tolist()
         before = np.stack([canvas.widths, canvas.heights], axis=1)
         centres = before / 2 if self.center is None else np.broadcast_to(self.center, before.shape)
         fill = fills.for_bands(self.fill, canvas.channels, canvas.dtype)
