@@ -91,7 +91,9 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Summary
     from recordio.packing.jobs import Job
     from recordio.records.names import refuse_overlap
+    from recordio.sources.options import Opening
     from recordio.sources.rec.writer import Writer
+    from recordio.sources.tables.opening import open_list
 
     refuse_overlap(output, [path])
     conversion: Conversion = Unchanged()
@@ -99,12 +101,13 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
         conversion = AsMXNet(
             args.resize, args.center_crop, args.encoding, args.quality, "RGB", args.color, args.inter_method
         )
-    summary = Summary(output)
+    opening = Opening(allow_outside=True, packing=True)
+    summary = Summary(output, notes=opening.notes)
     with progress_bar(" images") as progress, Writer(output, overwrite=True) as writer:
         memory_mb = args.memory_mb or DEFAULT_MEMORY_MB
         engine = Engine(conversion, args.num_thread, not args.strict, progress, memory_mb)
-        job = Job(writer, engine, summary, num_parts=args.nsplit, part_index=args.part)
-        job.pack_list(path, args.root, max_labels=None if args.pack_label else 1)
+        job = Job(writer, engine, opening, summary, num_parts=args.nsplit, part_index=args.part)
+        job.copy_list(open_list(path, args.root, opening), max_labels=None if args.pack_label else 1)
     report(summary, f"{path}: packed")
 
 

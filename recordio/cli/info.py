@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from recordio.cli.output import count, printable, say
+from recordio.cli.output import count, printable, say, say_notes
+from recordio.cli.sources import source_options
 
 _CLASSES_SHOWN = 20
 _BAR = 30
@@ -17,35 +18,44 @@ _ENOUGH_TO_COMPARE = 10
 @click.argument("path")
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 @click.option("--exact", is_flag=True, help="Read every record, where a large dataset is otherwise sampled.")
-def info(path: str, as_json: bool, exact: bool) -> None:
+@source_options
+def info(path: str, as_json: bool, exact: bool, **options: Any) -> None:
     """Show the layout, counts, classes, image sizes and schema of PATH.
 
-    PATH is a .rec file, a folder of them, a quoted glob or a URL. Figures taken from a sample say so.
+    PATH is any source: a file, a folder, a quoted pattern or a URL. Figures taken from a sample say so.
     """
     from recordio.upkeep.info import info as describe
 
-    facts = describe(path, exact=exact)
+    facts = describe(path, exact=exact, **options)
     if as_json:
         click.echo(json.dumps(facts, indent=2))
         return
     for title, text, *figure in _lines(facts):
         read = facts["sampled"].get(*figure) if figure else None
         say(f"{title:<12}{text}" + (f"  (sampled: {read:,} of {facts['samples']:,})" if read else ""))
+    say_notes(facts["notes"])
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     from recordio.fields.base import Field
 
     first, *others = facts["files"]
-    yield "Files", f"{first}{f' and {len(others):,} more' if others else ''}, {_size(facts['bytes'])}"
+    yield (
+        "Files",
+        f"{first}{f' and {len(others):,} more' if others else ''}, {_size(facts['bytes'])}",
+        "bytes",
+    )
+    if facts["format"] != "rec":
+        yield "Format", facts["format"]
     yield "Layout", facts["layout"]
-    yield "Records", f"{facts['records']:,}"
+    if facts["format"] == "rec":
+        yield "Records", f"{facts['records']:,}"
     yield "Samples", f"{facts['samples']:,}"
     if facts.get("identities") is not None:
         yield "Identities", f"{facts['identities']:,}"
-    missing = "no; `recordio index` writes it"
-    yield "Index", "yes" if facts["indexed"] else missing
-    yield "Checksums", "yes" if facts["checksums"] else "no; `recordio index` writes them"
+    if facts["format"] == "rec":
+        yield "Index", "yes" if facts["indexed"] else "no; `recordio index` writes it"
+        yield "Checksums", "yes" if facts["checksums"] else "no; `recordio index` writes them"
     if images := facts.get("images"):
         yield (
             "Formats",

@@ -1,10 +1,12 @@
 """`recordio verify`, `index` and `repair`."""
 
 import sys
+from typing import Any
 
 import click
 
 from recordio.cli.output import count, progress_bar, say, say_notes
+from recordio.cli.sources import source_options
 
 _DUPLICATES_SHOWN = 20
 
@@ -14,8 +16,11 @@ _DUPLICATES_SHOWN = 20
 @click.option("--decode", is_flag=True, help="Also decode every image, as a loader would.")
 @click.option("--all-duplicates", is_flag=True, help=f"List them all, not only {_DUPLICATES_SHOWN} sets.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="[default: all cores]")
-def verify(paths: tuple[str, ...], decode: bool, all_duplicates: bool, threads: int | None) -> None:
+@source_options
+def verify(paths: tuple[str, ...], all_duplicates: bool, **options: Any) -> None:
     """Check the framing, index and checksums of each PATH, and change nothing.
+
+    In a source that is not a .rec, every sample must be there, and each image whole.
 
     Each fault is listed with its key and offset, and the exit status is then 1. Exact duplicates, within
     a file or between files such as train.rec and val.rec, are listed too, but are not faults.
@@ -23,13 +28,17 @@ def verify(paths: tuple[str, ...], decode: bool, all_duplicates: bool, threads: 
     from recordio.upkeep.verify import verify as check
 
     with progress_bar(" records") as progress:
-        report = check(paths, decode=decode, threads=threads, progress=progress)
+        report = check(paths, progress=progress, **options)
     for fault in report.faults:
         say(str(fault))
     for group in report.duplicates[: None if all_duplicates else _DUPLICATES_SHOWN]:
         shown = group[: None if all_duplicates else 10]
         places = [
-            f"{path} key {key!r}" if at == 0 or path != group[0][0] else f"key {key!r}"
+            path
+            if key is None
+            else f"{path} key {key!r}"
+            if at == 0 or path != group[0][0]
+            else f"key {key!r}"
             for at, (path, key) in enumerate(shown)
         ]
         say(f"Duplicates: {', '.join(places)}{', ...' * (len(shown) < len(group))}")
@@ -37,13 +46,16 @@ def verify(paths: tuple[str, ...], decode: bool, all_duplicates: bool, threads: 
     copies = sum(len(group) - 1 for group in report.duplicates)
     found = count(len(report.faults), "fault") if report.faults else "all is well"
     found += f", with {count(copies, 'duplicate')}" if copies else ""
-    say(f"Checked {count(report.records, 'record')}: {found}.")
+    say(f"Checked {count(report.records, 'record' if report.of_records else 'sample')}: {found}.")
     if report.faults:
-        say("`recordio repair` copies the intact records. For a faulty index, use `recordio index`.")
+        if report.of_records:
+            say("`recordio repair` copies the intact records. For a faulty index, use `recordio index`.")
+        else:
+            say("`recordio pack --skip-bad` copies the intact samples.")
         sys.exit(1)
 
 
-@click.command(short_help="Write the .idx and checksums of a .rec.")
+@click.command(short_help="Write the index and checksums of a file.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option(
     "--force", is_flag=True, help="Replace checksums that fail, taking the records as they now are."
@@ -54,11 +66,23 @@ def index(paths: tuple[str, ...], force: bool, everything: bool) -> None:
 
     Existing keys are kept, and records added since get new ones. An .idx that does not fit is
     replaced, and a copy of it kept.
+
+    A tar, TFRecord or Parquet file gets FILE.recordio.idx, which spares other machines the scan.
     """
-    from recordio.records.listing import list_files
+    from recordio.sources.formats import FORMATS, function_of
+    from recordio.sources.opening import recognise
+    from recordio.sources.options import Opening
     from recordio.upkeep.index import index as write_index
 
-    for path in list_files(paths).files:
+    format, files = recognise(paths, opening := Opening(), gaps=[])
+    if format != "rec" and (force or everything or not FORMATS[format].is_indexed):
+        what = "--force and --all are for .rec files" if force or everything else "it needs no index"
+        raise click.UsageError(f"{files[0]} is {FORMATS[format].what}: {what}.")
+    for path in files:
+        if format != "rec":
+            sidecar, samples = function_of(format, "write_index")(path, opening)
+            say(f"Indexed {count(samples, 'sample')} of {path} in {sidecar}.")
+            continue
         with progress_bar("B") as progress:
             result = write_index(path, force=force, everything=everything, progress=progress)
         say_notes(result.notes)

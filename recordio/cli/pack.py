@@ -1,21 +1,20 @@
 """`recordio pack`."""
 
+import os
 from typing import Any
 
 import click
 
 from recordio import packing
 from recordio.cli.output import progress_bar, report
+from recordio.cli.sources import source_options
+from recordio.storage.base import is_url
 
 
-@click.command(short_help="Pack class folders, a list, arrays or tar files into a dataset.")
-@click.argument("source", nargs=-1, required=True, type=click.Path(exists=True))
+@click.command(short_help="Copy a folder, a table, arrays or shards into a .rec.")
+@click.argument("source", nargs=-1, required=True)
 @click.argument("output", metavar="OUT.rec")
-@click.option(
-    "--root",
-    type=click.Path(exists=True, file_okay=False),
-    help="Where a list's paths begin. By default, the list's folder.",
-)
+@source_options
 @click.option(
     "--labels", metavar="FILE.npy", type=click.Path(exists=True), help="A label for each array row."
 )
@@ -26,11 +25,6 @@ from recordio.cli.output import progress_bar, report
 @click.option("--quality", type=int, help="JPEG quality, 1 to 100.  [default: 95]")
 @click.option("--encoding", metavar="[jpg|png]", help="Re-encode in this format.  [default: jpg]")
 @click.option("--channels", metavar="[RGB|gray|RGBA]", help="Re-encode with these channels.  [default: RGB]")
-@click.option(
-    "--classes",
-    metavar="FILE",
-    help="Number the classes as this .rec does, or as this text file lists them, one on each line.",
-)
 @click.option("--new-classes", is_flag=True, help="Number the classes from 0, whatever lies beside OUT.rec.")
 @click.option("--names", is_flag=True, help="Store each image's name in its extra.")
 @click.option("--renumber", is_flag=True, help="Ignore a list's indexes, and give its rows new keys.")
@@ -55,10 +49,10 @@ def pack(source: tuple[str, ...], output: str, **options: Any) -> None:
 
     \b
     SOURCE is one of:
-      a folder     a subfolder of images for each class
-      a list       lines of index, labels and path, separated by tabs
+      a folder     class folders, images with masks or captions, YOLO or VOC
+      a table      a .lst, CSV or JSON Lines of paths, or COCO's JSON
+      shards       tar, zip, Parquet or TFRecord files
       .npy, .npz   one sample for each row
-      .tar files   WebDataset shards
 
     Images keep their original bytes unless you resize, crop or re-encode them.
     If one is unreadable it is named, and nothing is written.
@@ -68,6 +62,9 @@ def pack(source: tuple[str, ...], output: str, **options: Any) -> None:
       recordio pack data/train train.rec
       recordio pack data/val val.rec --classes train.rec --resize 256
     """
+    for path in source:
+        if not (is_url(path) or os.path.exists(path) or set(path) & set("*?[{")):
+            raise click.BadParameter(f"Path {path!r} does not exist.", param_hint="SOURCE")
     options = {name: value for name, value in options.items() if value is not None}
     with progress_bar(" samples") as progress:
         summary = packing.pack(source, output, progress=progress, **options)

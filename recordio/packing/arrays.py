@@ -10,8 +10,8 @@ from typing import Any
 
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_NPZ_ARRAYS, MAX_RECORD_BYTES
-from recordio.packing.archives import check_expansion
 from recordio.sources.npy import TILE_BYTES, StoredArray
+from recordio.sources.sharded.streams import check_expansion
 
 _BAND_BYTES = 1 << 22
 _DAMAGE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)

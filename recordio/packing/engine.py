@@ -1,45 +1,37 @@
-"""The one packer: images are sized, read and converted on threads, and come back in their order.
+"""The one packer: samples are sized, read and converted on threads, and come back in their order.
 
 Each of the three stages learns how much memory the next will take, so all work in flight is bounded by bytes.
 """
 
-import os
-import stat
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any
+
+import numpy as np
 
 from recordio.cores import default_threads
 from recordio.errors import RecordIOError
 from recordio.images import kernels
 from recordio.images.codec import ImageError
-from recordio.limits import MAX_RECORD_BYTES
 from recordio.packing.conversion import Conversion, Memory, Outcome
 from recordio.packing.memory import batches, malloc_retaining, map_within, trim_malloc
+from recordio.packing.payloads import Payloads
+from recordio.sources.intact import parse_intact, true_sizes
 from recordio.workers import Pool
 
 DEFAULT_MEMORY_MB = 256
 
 _BATCH_ITEMS, _BATCH_BYTES = 256, 16 << 20
+_DECODED_ITEMS = 2  # Reading decodes masks, which take far more room than their files.
 _WORTH_TRIMMING_BYTES = 64 << 20
 # After the first bad image the search goes on this far, so that one run names several.
 _LOOK_FURTHER = 512
 _NAMED_IN_AN_ERROR = 20
 
 Progress = Callable[[int, int | None], None]  # Called with the count done and the total, if it is known.
-
-
-class Item(NamedTuple):
-    """An image to pack, and everything else in its record."""
-
-    name: str  # For messages.
-    source: str | bytes  # A path, or the bytes themselves.
-    key: int | str
-    header: bytes
-    trailer: bytes = b""
 
 
 @dataclass
@@ -54,16 +46,16 @@ class Summary:
 
 
 @dataclass(slots=True)
-class _Image:
-    """An item on its way through the stages."""
+class _Sample:
+    """A sample on its way through the stages."""
 
-    item: Item
-    content: Outcome | None  # None until its file is read.
-    size: int
+    position: int
+    content: Outcome  # The image that is converted, or why the sample is bad.
+    rest: Any = None  # What else its record holds.
     memory: Memory | None = None  # What converting it takes, if that is to be done.
 
 
-_Batch = tuple[list[_Image], int]  # With the bytes that its next stage takes.
+_Batch = tuple[list[_Sample], int]  # With the bytes that its next stage takes.
 
 
 @dataclass
@@ -74,51 +66,49 @@ class Engine:
     progress: Progress | None = None
     memory_mb: int = DEFAULT_MEMORY_MB
 
-    def payloads(
-        self, items: Iterable[Item], total: int | None, summary: Summary
-    ) -> Generator[tuple[Item, bytes], None, None]:
-        """Each good item with its record's payload. Raises at the end if the result must not be kept."""
+    def copy(self, payloads: Payloads, positions: np.ndarray, summary: Summary) -> None:
+        """Write these samples in this order. Raises at the end if the result must not be kept."""
         threads, memory = self.threads or default_threads(), self.memory_mb * 10**6
         done = 0
         give_up = None
         with malloc_retaining(memory // 4 // (threads + 1)), closing(Pool(threads)) as pool:
-            for batch in self._converted(items, total or 0, pool, memory):
-                for image in batch:
-                    if not isinstance(image.content, bytes):
-                        summary.skipped.append((image.item.name, str(image.content)))
+            for batch in self._converted(payloads, positions, pool, memory):
+                for sample in batch:
+                    fault = None if isinstance(sample.content, bytes) else str(sample.content)
+                    if isinstance(sample.content, bytes) and give_up is None:
+                        fault = payloads.write(sample.position, sample.content, sample.rest)
+                        summary.records += fault is None
+                    if fault is not None:
+                        summary.skipped.append((payloads.describe(sample.position), fault))
                         give_up = None if self.skip_bad else give_up or done + _LOOK_FURTHER
-                    elif give_up is None:
-                        summary.records += 1
-                        yield image.item, b"".join((image.item.header, image.content, image.item.trailer))
-                    image.content = None  # The stages still refer to their last batches.
+                    sample.content, sample.rest = b"", None  # The stages still refer to their last batches.
                 done += len(batch)
                 if give_up is not None and done >= give_up:
                     break
                 if self.progress:
-                    self.progress(done, total)
+                    self.progress(done, len(positions))
         self.conclude(summary)
 
     def _converted(
-        self, items: Iterable[Item], total: int, pool: Pool, memory: int
-    ) -> Iterator[list[_Image]]:
-        for_archives, for_files, for_pixels = memory // 32, memory // 8, memory * 4 // 5
+        self, payloads: Payloads, positions: np.ndarray, pool: Pool, memory: int
+    ) -> Iterator[list[_Sample]]:
+        for_files, for_pixels = memory // 6, memory * 4 // 5
 
         def per_batch(budget: int) -> int:
             """Small enough that every thread has a batch, with a few more waiting."""
             return min(budget // (pool.size + 4), _BATCH_BYTES)
 
-        # A tar file's images are in memory already. Their items give them up, so that each is held once.
-        images = (
-            _Image(item, None, 0)
-            if isinstance(item.source, str)
-            else _Image(item._replace(source=b""), item.source, len(item.source))
-            for item in items
-        )
-        listed = batches(((image, image.size) for image in images), per_batch(for_files), _BATCH_ITEMS)
-        sized = map_within(pool, partial(_stat, per_batch(for_files)), listed, for_archives)
-        read_batch = partial(_read, self.conversion, per_batch(for_pixels))
-        read = map_within(pool, read_batch, chain.from_iterable(sized), for_files)
-        converter = _Converter(self.conversion, total, 2 * per_batch(for_pixels))
+        def cut(run: np.ndarray) -> list[tuple[list[int], int]]:
+            # Each is in memory twice while it is read.
+            sizes = zip(run.tolist(), (2 * true_sizes(payloads.source, run)).tolist(), strict=True)
+            return list(
+                batches(sizes, per_batch(for_files), _DECODED_ITEMS if payloads.has_masks else _BATCH_ITEMS)
+            )
+
+        runs = ((positions[at : at + _BATCH_ITEMS], 0) for at in range(0, len(positions), _BATCH_ITEMS))
+        read_batch = partial(_read, payloads, self.conversion, per_batch(for_pixels))
+        read = map_within(pool, read_batch, chain.from_iterable(map_within(pool, cut, runs, 0)), for_files)
+        converter = _Converter(self.conversion, len(positions), 2 * per_batch(for_pixels))
         ready = ((batch, batch[1]) for batch in chain.from_iterable(read))
         return map_within(pool, converter.convert, ready, for_pixels)
 
@@ -135,56 +125,35 @@ class Engine:
         raise RecordIOError("\n".join([f"{summary.path} was not written. Unreadable:", *lines, advice]))
 
 
-def _stat(batch_bytes: int, images: list[_Image]) -> list[_Batch]:
-    for image in images:
-        if isinstance(path := image.item.source, bytes):
-            continue
+def _read(payloads: Payloads, conversion: Conversion, batch_bytes: int, wanted: list[int]) -> list[_Batch]:
+    source, positions = payloads.source, np.array(wanted, np.int64)
+    intact, rows, faults = parse_intact(source, source.read(positions), positions)
+    parts = iter(payloads.take_apart(rows, intact) if rows else ())
+    samples, needs = [], []
+    for position in wanted:
+        sample, need = _Sample(position, b""), (0, 0)
         try:
-            status = os.stat(path)
-        except OSError as error:
-            image.content = ImageError(f"{error.strerror}: {path!r}")
-            continue
-        if not stat.S_ISREG(status.st_mode):
-            image.content = ImageError("not a regular file")
-        elif not 0 < status.st_size <= MAX_RECORD_BYTES:
-            image.content = ImageError("too large for one record" if status.st_size else "the file is empty")
-        else:
-            image.size = status.st_size
-    return list(batches(((image, image.size) for image in images), batch_bytes, _BATCH_ITEMS))
-
-
-def _read(conversion: Conversion, batch_bytes: int, images: list[_Image]) -> list[_Batch]:
-    for image in images:
-        try:
-            if image.content is None:
-                image.content = _read_file(image.item.source, image.size)
-            if isinstance(image.content, bytes):
-                image.memory = conversion.memory(image.content)
-        except OSError as error:
-            image.content = ImageError(f"{error.strerror}: {image.item.source!r}")
+            if position in faults:
+                where = source.locate(position)[0] if faults[position].startswith("No such") else None
+                raise ImageError(faults[position] + f": {where!r}" * bool(where))
+            image, sample.rest = next(parts)
+            need = payloads.check(sample.rest), 0
+            if image == b"":
+                raise ImageError("the file is empty")
+            if image is not None:
+                sample.content, sample.memory = image, conversion.memory(image)
+                held, scratch = sample.memory or (len(image), 0)
+                need = need[0] + held, scratch
         except ImageError as error:
-            image.content = ImageError(str(error))  # A new one, as a traceback would hold the file's bytes.
-    needs = [image.memory or (image.size, 0) for image in images]
+            sample.content = ImageError(str(error))  # A new one, as a traceback would hold the file's bytes.
+        samples.append(sample)
+        needs.append(need)
     # A batch decodes one image at a time, but part of each scratch counts, so that no batch takes long.
     sized = ((at, held + scratch // 8) for at, (held, scratch) in enumerate(needs))
     return [
-        ([images[at] for at in rows], sum(needs[at][0] for at in rows) + max(needs[at][1] for at in rows))
-        for rows, _ in batches(sized, batch_bytes, _BATCH_ITEMS)
+        ([samples[at] for at in some], sum(needs[at][0] for at in some) + max(needs[at][1] for at in some))
+        for some, _ in batches(sized, batch_bytes, _BATCH_ITEMS)
     ]
-
-
-def _read_file(path: str | bytes, size: int) -> bytes:
-    # Not blocking, in case a named pipe has taken the file's place.
-    file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        data = os.read(file, size + 1)
-        while len(data) < size and (more := os.read(file, size + 1 - len(data))):
-            data += more
-    finally:
-        os.close(file)
-    if len(data) != size:
-        raise ImageError("the file changed while it was being packed")
-    return data
 
 
 class _Converter:
@@ -197,7 +166,7 @@ class _Converter:
         self._conversion, self._total = conversion, total
         self._ordinary_bytes = self._latest_bytes = ordinary_bytes
 
-    def convert(self, batch: _Batch) -> list[_Image]:
+    def convert(self, batch: _Batch) -> list[_Sample]:
         images, size = batch[0], max(batch[1], self._ordinary_bytes)
         waiting = [image for image in images if image.memory]
         files = [image.content for image in waiting if isinstance(image.content, bytes)]

@@ -1,48 +1,41 @@
-"""`pack`: one call from a folder, a list, arrays or tar files to a dataset."""
+"""`pack`: one call from any source, or from arrays, to a dataset."""
 
 import os
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
-import numpy as np
-
-from recordio.errors import RecordIOError
-from recordio.loading.dataset import Dataset
 from recordio.packing.conversion import Conversion, Reencoded, Unchanged
 from recordio.packing.engine import DEFAULT_MEMORY_MB, Engine, Progress, Summary
 from recordio.packing.jobs import Job
-from recordio.packing.webdataset import TAR_SUFFIXES
+from recordio.records.listing import find_files, given_paths
 from recordio.records.names import refuse_overlap
+from recordio.sources.base import Source
 from recordio.sources.classes import Classes, given_classes
-from recordio.sources.lists import read_list
+from recordio.sources.formats import FORMATS
+from recordio.sources.opening import open_as, open_records, recognise
 from recordio.sources.options import Opening
-from recordio.sources.rec.detection import object_rows
 from recordio.sources.rec.writer import Writer
-from recordio.storage.files import PathLike
+from recordio.sources.tables.source import ListedImages
+from recordio.storage.files import PathLike, is_url
 
 _ENCODINGS = {"jpg": ".jpg", "jpeg": ".jpg", "png": ".png"}
 _MODES = {"rgb": "RGB", "gray": "L", "rgba": "RGBA"}
 _PNG_LEVEL = 3
-# The options that only some kinds of source can use.
-_OPTIONS = {
-    "a folder": {"resize", "new_classes", "names", "shuffle"},
-    "a list": {"resize", "names", "shuffle", "root", "renumber"},
-    "arrays": {"labels"},
-    "tar files": {"resize", "names"},
-}
-_APPENDS_TO = {
-    "a folder": {"images"},
-    "a list": {"images", "detection"},
-    "arrays": {"fields"},
-    "tar files": {"images", "fields"},
-}
+_ARRAY_SUFFIXES = (".npy", ".npz")
 
 
 def pack(
     source: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
+    format: str | None = None,
     root: PathLike | None = None,
+    image: str | None = None,
+    label: str | Sequence[str] | None = None,
+    annotations: Sequence[str] | None = None,
+    kind: str | None = None,
+    allow_outside: bool = False,
     labels: PathLike | None = None,
     resize: int | None = None,
     center_crop: bool = False,
@@ -65,67 +58,104 @@ def pack(
     progress: Progress | None = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Summary:
-    """Pack class folders, a list, `.npy` or `.npz` files, or WebDataset tar files into `output`.
+    """Copy any source that `Dataset` opens, an archive, or `.npy` or `.npz` files into `output`.
 
     The options are those of `recordio pack`. Images keep their bytes unless one of `resize` to `channels`
     is given. Nothing is written if anything is unreadable, unless `skip_bad`. With `num_parts`, only
     one run of the samples (or of the tar files) is packed, numbered and labelled as in the whole.
     """
-    sources = [os.fspath(path) for path in ([source] if isinstance(source, str | os.PathLike) else source)]
-    kind = _kind(sources)
     conversion = _conversion(resize, center_crop, quality, encoding, channels)
-    given = {"root": root, "labels": labels, "resize": conversion.decodes, "new_classes": new_classes}
-    given |= {"names": names, "renumber": renumber, "shuffle": shuffle}
-    if unusable := [name for name, value in given.items() if value and name not in _OPTIONS[kind]]:
-        option = "Re-encoding" if unusable[0] == "resize" else "--" + unusable[0].replace("_", "-")
-        raise ValueError(f"{option} does not apply to {kind}.")
     if not 0 <= part_index < num_parts:
         raise ValueError(f"part_index runs from 0 to num_parts - 1, so not {part_index} of {num_parts}.")
     if memory_mb < 1:
         raise ValueError(f"memory_mb is at least 1, not {memory_mb}.")
     if classes is not None and new_classes:
         raise ValueError("Choose one of --classes and --new-classes.")
-    refuse_overlap(output, [*sources, *filter(None, [labels])])
+    opening = Opening(
+        format=format,
+        root=None if root is None else os.fspath(root),
+        image=image,
+        label=label,
+        annotations=annotations,
+        kind=kind,
+        allow_outside=allow_outside,
+        storage_options=storage_options,
+        packing=True,
+        # The output's folder has room for data, where the temporary folder may be in memory.
+        scratch=None if is_url(output) else os.path.dirname(os.path.abspath(output)),
+    )
+    refuse_overlap(output, [*(paths := given_paths(source)), *filter(None, [labels])])
     if isinstance(classes, str | os.PathLike) and not os.fspath(classes).lower().endswith(".rec"):
         refuse_overlap(output, [classes])  # But `--classes OUT.rec --overwrite` is allowed.
-    numbering = None if classes is None else given_classes(classes, Opening(storage_options=storage_options))
+    format, paths = _recognise(paths, opening)
+    refuse_overlap(output, paths)
+    if format == "arrays":
+        unusable = dict.fromkeys(opening.given(), True) | {"Re-encoding": conversion.decodes, "names": names}
+        _refuse("arrays", **unusable, new_classes=new_classes, renumber=renumber, shuffle=shuffle)
+    else:
+        _refuse(
+            FORMATS[format].what,
+            labels=labels,
+            renumber=renumber and format != "table",
+            shuffle=shuffle and FORMATS[format].is_indexed,
+        )
+    if classes is not None:
+        opening.classes = given_classes(classes, opening)
 
     with Writer(output, append=append, overwrite=overwrite, storage_options=storage_options) as writer:
-        held = _appendable_kind(writer.path, kind, storage_options) if len(writer) else None
-        if held == "detection":
-            _check_boxes(sources[0], writer.path)
-        summary = Summary(writer.path)
+        summary = Summary(writer.path, notes=opening.notes)
         engine = Engine(conversion, threads, skip_bad, progress, memory_mb)
-        job = Job(writer, engine, summary, seed if shuffle else None, names, num_parts, part_index)
-        if numbering is not None:
-            job.adopt_classes(numbering)
-        if kind == "a folder":
-            job.pack_folder(sources[0], numbering, new_classes)
-        elif kind == "a list":
-            job.pack_list(sources[0], os.fspath(root or os.path.dirname(sources[0]) or "."), renumber)
-        elif kind == "arrays":
-            job.pack_arrays(sources, None if labels is None else os.fspath(labels))
-        else:
-            job.pack_tars(sources)
+        job = Job(writer, engine, opening, summary, seed if shuffle else None, names, num_parts, part_index)
+        if len(writer):
+            with open_records(writer.path, storage_options=storage_options) as held:
+                job.held = held.kind
+        if opening.classes is not None:
+            job.adopt_classes(opening.classes)
+        if format == "arrays":
+            job.copy_arrays(paths, None if labels is None else os.fspath(labels))
+            return summary
+        with closing(_open_own(format, paths, job)) as samples:
+            if isinstance(samples, ListedImages) and samples.ids is not None:
+                _refuse("a list", new_classes=new_classes)
+                job.copy_list(samples, renumber)
+            else:
+                job.copy(samples, new_classes, unlabelled=format == "folder" and samples.kind == "fields")
     return summary
 
 
-def _kind(sources: list[str]) -> str:
-    kinds = set()
-    for source in sources:
-        if not os.path.exists(source):
-            raise FileNotFoundError(f"{source}: no such file or folder")
-        if os.path.isdir(source):
-            kinds.add("a folder")
-        elif source.lower().endswith(".rec"):
-            raise ValueError(f"{source} is packed already. `recordio merge` combines datasets.")
-        elif source.lower().endswith((".npy", ".npz")):
-            kinds.add("arrays")
-        else:
-            kinds.add("tar files" if source.lower().endswith(TAR_SUFFIXES) else "a list")
-    if len(kinds) != 1 or (len(sources) > 1 and kinds & {"a folder", "a list"}):
-        raise ValueError("Pack one folder, one list, any number of array files, or any number of tar files.")
-    return kinds.pop()
+def _recognise(paths: list[str], opening: Opening) -> tuple[str, list[str]]:
+    of_arrays = [path.lower().endswith(_ARRAY_SUFFIXES) for path in paths]
+    for path in paths:
+        if not (is_url(path) or os.path.exists(path) or set(path) & set("*?[")):
+            raise FileNotFoundError(f"{path}: no such file or folder")
+    if any(of_arrays) and not opening.format:
+        if not all(of_arrays):
+            raise ValueError("Pack files of arrays by themselves, with no other kind of source.")
+        return "arrays", find_files(paths)
+    format, paths = recognise(paths, opening)
+    if format == "rec":
+        raise ValueError(f"{paths[0]} is packed already. `recordio merge` combines datasets.")
+    return format, paths
+
+
+def _open_own(format: str, paths: list[str], job: Job) -> Source:
+    """WebDataset's files are dealt to the parts whole. Classes are numbered from all the files."""
+    if format == "tar" and 1 < job.num_parts <= len(paths):
+        own, notes = job.own_part(len(paths)), len(job.opening.notes)
+        source = open_as(format, paths[own.start : own.stop], job.opening)
+        if job.opening.classes or not (source.classes or len(source.fields or ()) == 1):
+            job.num_parts, job.part_index = 1, 0
+            return source
+        source.close()
+        del job.opening.notes[notes:]
+    return open_as(format, paths, job.opening)
+
+
+def _refuse(what: str, **given: Any) -> None:
+    if name := next((name for name, value in given.items() if value), None):
+        raise ValueError(
+            f"{name if name[0].isupper() else '--' + name.replace('_', '-')} does not apply to {what}."
+        )
 
 
 def _conversion(
@@ -146,24 +176,3 @@ def _conversion(
     return Reencoded(
         resize or 0, center_crop, suffix, _PNG_LEVEL if suffix == ".png" else quality or 95, mode
     )
-
-
-def _appendable_kind(path: str, source_kind: str, storage_options: dict[str, Any] | None) -> str:
-    kind = Dataset(path, storage_options=storage_options).kind
-    if kind == "faces":
-        raise RecordIOError(
-            f"{path} is an InsightFace set, whose images must come before its identity records. "
-            "Pack the new images apart, then use `recordio merge`."
-        )
-    if kind not in _APPENDS_TO[source_kind]:
-        raise RecordIOError(f"{path} holds {kind}, so {source_kind} cannot be added to it.")
-    return kind
-
-
-def _check_boxes(path: str, output: str) -> None:
-    """One label that is no detection label would keep the whole dataset from loading."""
-    for row in read_list(path):
-        try:
-            object_rows(np.array(row.labels, np.float32))
-        except ValueError as error:
-            raise RecordIOError(f"{path}, line {row.line}: {output} holds boxes, but {error}.") from None

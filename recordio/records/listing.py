@@ -14,8 +14,13 @@ from recordio.records.names import Names
 from recordio.storage.braces import expand_braces
 from recordio.storage.files import Options, PathLike, is_url
 
-UNFINISHED = ".unfinished"  # After the name of each output of a split, until all are there.
-UNFINISHED_REASON = "`recordio split` has not finished, so its outputs may be missing or older: run it again"
+UNFINISHED = (
+    ".unfinished"  # After the name of each output of a split or of a pack on Ray, until all are there.
+)
+UNFINISHED_REASON = (
+    "`recordio split` or `recordio.ray.pack` has not finished, so its outputs may be missing or older: "
+    "run it again"
+)
 
 _IN_FOLDER = "[!.]*.[rR][eE][cC]"  # macOS leaves a hidden `._NAME.rec` beside each file that it copies.
 _NOT_RECORDS = re.compile(r"(\.(idx|idx\.old\d+|manifest|journal|lock|new|unfinished|lst)|(^|/)property)$")
@@ -54,7 +59,15 @@ def list_files(source: Files, storage_options: Options = None) -> Listing:
     """As `find_files`, for those who report gaps, or do not mind them."""
     if isinstance(source, Listing):
         return source
-    found = [_match(path, storage_options) for path in given_paths(source)]
+    return _listing([_match(path, storage_options) for path in given_paths(source)])
+
+
+def match_files(pattern: str) -> Listing:
+    """As `list_files` of one path, folder or glob, in which braces mean nothing."""
+    return _listing([_match(pattern, None)])
+
+
+def _listing(found: list[_Matches]) -> Listing:
     files = [file for matches in found for file in matches.files]
     marks = {mark for matches in found for mark in matches.marks}
     # The marks of outputs that are there tell of those that are not.
@@ -65,9 +78,9 @@ def list_files(source: Files, storage_options: Options = None) -> Listing:
 
 
 def given_paths(source: PathLike | Iterable[PathLike]) -> list[str]:
-    """The names in what a user gave, with braces expanded."""
+    """The names in what a user gave, with braces expanded unless a file has that very name."""
     if isinstance(source, str | bytes | os.PathLike):
-        return expand_braces(os.fsdecode(source))
+        return [path] if os.path.lexists(path := os.fsdecode(source)) else expand_braces(path)
     # A Reader and a Dataset are sequences too, but not of paths.
     if not isinstance(source, Iterable) or hasattr(source, "__enter__"):
         raise TypeError(f"expected a path, URL, glob or folder, or a list of them, not {source!r}")

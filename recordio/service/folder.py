@@ -13,20 +13,21 @@ from cachetools import Cache, LRUCache
 from recordio import limits
 from recordio.loading.dataset import READING, Dataset
 from recordio.loading.requests import SENT_OPENING
-from recordio.records.journal import STAGED
-from recordio.records.listing import Listing, list_files
-from recordio.records.names import Names
+from recordio.records.listing import Listing, match_files
 from recordio.records.shards import Block
 from recordio.service.refusals import Refusal, limit
 from recordio.sources.base import Subset
-from recordio.sources.opening import open_source
+from recordio.sources.discovery import discover
+from recordio.sources.opening import is_folder_of_files, open_as, recognise
+from recordio.sources.options import Opening
+from recordio.sources.trees import is_hidden
+from recordio.storage.boundary import ABSENT, Boundary
+from recordio.storage.braces import expand_braces
 from recordio.storage.files import is_url
 
 # Checking a thousand files for changes is slow, so it may take at most this share of the time.
 _STAT_TIME_SHARE = 0.02
 _LOCKS = 64
-
-Stamps = dict[str, tuple[Any, ...]]
 
 
 class _Bounded(Subset):
@@ -38,45 +39,45 @@ class _Bounded(Subset):
         return super().read(positions, compiled)
 
 
-def _open(files: list[str], options: dict[str, Any]) -> Dataset:
-    reading = {name: options.pop(name) for name in READING if name in options}
-    samples = open_source(files, **options)
-    return Dataset(_Bounded(samples.whole, samples.chosen), **reading)
-
-
 class Opened:
-    """A dataset, and the state that its files were in. Its files close when the last request lets go."""
+    """A dataset, and what it was opened from. Its files close when the last request lets go."""
 
-    def __init__(self, dataset: Dataset, stamps: Stamps) -> None:
-        self.dataset, self.stamps = dataset, stamps
+    def __init__(self, dataset: Dataset, named: str | Listing, opening: Opening) -> None:
+        self.dataset, self.named, self.opening = dataset, named, opening
         self.trusted_until = 0.0
 
 
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._root = os.path.realpath(path)
+        self._boundary = Boundary(path)
+        self._root, self._prefix, self._holds = (
+            self._boundary.folder,
+            self._boundary.prefix,
+            self._boundary.holds,
+        )
         if not os.path.isdir(self._root):
             raise NotADirectoryError(f"{os.fspath(path)} is not a folder")
-        self._prefix = os.path.join(self._root, "")
         self._opened: LRUCache[str, Opened] = LRUCache(limits.MAX_SERVED_DATASETS)
         self._lock, self._opening = threading.Lock(), [threading.Lock() for _ in range(_LOCKS)]
 
     def open(self, names: Sequence[str], options: dict[str, Any], fresh: bool = True) -> Opened:
         """Unless `fresh`, a change of the last moments may be overlooked."""
-        opening = {name: options[name] for name in SENT_OPENING if name in options}
-        key = repr((names, opening))
+        given = {name: options[name] for name in SENT_OPENING if name in options}
+        key = repr((names, given))
         with self._opening[hash(key) % _LOCKS]:
             with self._lock:
                 known = self._opened.get(key)
             if known and not fresh and time.monotonic() < known.trusted_until:
                 return known
             began = time.thread_time()
-            files = self._files(names)
-            stamps = {path: _stamp(path) for path in files}
+            is_same = known is not None and not known.opening.changed()
+            if known and is_same and isinstance(known.named, Listing):
+                is_same = known.named == self._files(names)
             cost = time.thread_time() - began
-            if known is None or known.stamps != stamps:
-                known = Opened(_open(files, opening), stamps)
-            known.trusted_until = time.monotonic() + (cost / _STAT_TIME_SHARE if len(files) > 1 else 0)
+            if known is None or not is_same:
+                known = self._open(names, given)
+            is_one_file = isinstance(known.named, Listing) and len(known.named.files) == 1
+            known.trusted_until = time.monotonic() + (0 if is_one_file else cost / _STAT_TIME_SHARE)
             with self._lock:
                 self._opened[key] = known
             return known
@@ -86,65 +87,87 @@ class Folder:
             return list(contents(self._opened).values())
 
     def listing(self) -> Iterator[str]:
-        """The name of each `.rec` file. Hidden files, and links to folders, are passed over."""
-        for folder, subfolders, files in os.walk(self._root):
-            subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            for name in sorted(files):
-                path = os.path.join(folder, name)
-                if name.lower().endswith(".rec") and not name.startswith(".") and self._holds(path):
-                    yield self.hide(path)
+        """The name of each file or folder that looks like a dataset."""
+        return (self.hide(path) for path in discover(self._root) if self._holds(path))
 
     def hide(self, text: str) -> str:
         """The text, with its paths as a client would name them."""
         return text if self._root == os.sep else text.replace(self._prefix, "").replace(self._root, ".")
 
-    def _files(self, names: Sequence[str]) -> list[str]:
+    def _open(self, names: Sequence[str], options: dict[str, Any]) -> Opened:
+        reading = {name: options.pop(name) for name in READING if name in options}
+        if options.pop("allow_outside", False):
+            raise Refusal(
+                403, "allow_outside is refused: a server reads only its own folder", PermissionError
+            )
+        for option in ("root", "classes"):
+            if isinstance(name := options.get(option), str):
+                options[option] = self._path(self._not_hidden(name))
+        if not isinstance(options.get("root"), str | None) or not isinstance(
+            options.get("classes"), str | list | None
+        ):
+            raise TypeError("root is a name under the served folder, and classes is that or a list of names")
+        opening = Opening(boundary=self._boundary, **options)
+        folder = self._path(names[0])
+        if len(names) == 1 and self._holds(folder) and is_folder_of_files(folder, opening):
+            named: str | Listing = folder
+        else:
+            named = self._files(names)
+        try:
+            format, paths = recognise(named, opening)
+            for path in paths if format != "rec" else ():
+                self._not_hidden(self.hide(path))
+            source = open_as(format, paths, opening)
+        except FileNotFoundError as error:
+            if error.strerror != ABSENT:
+                raise
+            raise _absent(self.hide(error.filename)) from None
+        whole, chosen = (source.whole, source.chosen) if isinstance(source, Subset) else (source, None)
+        return Opened(Dataset(_Bounded(whole, chosen), **reading), named, opening)
+
+    def _files(self, names: Sequence[str]) -> Listing:
         limit("the number of names", len(names), limits.MAX_SERVED_FILES)
         files: list[str] = []
         for name in names:
-            files += self._find(name)
-            limit("the number of files", len(files), limits.MAX_SERVED_FILES)
-        return files
+            is_literal = self._holds(path := self._path(name)) and os.path.lexists(path)
+            for each in [name] if is_literal else expand_braces(name, limits.MAX_SERVED_FILES):
+                files += self._find(each)
+                limit("the number of files", len(files), limits.MAX_SERVED_FILES)
+        return Listing(files, [])
 
-    def _find(self, name: str) -> list[str]:
+    def _path(self, name: str) -> str:
         if is_url(name) or os.path.isabs(name) or os.pardir in name.split("/") or name.count("**") > 1:
             rule = "a name is a path under the served folder, with no URL, no '..' and one '**' at most"
             raise Refusal(403, f"{name!r} is refused: {rule}", PermissionError)
-        path = os.path.normpath(self._prefix + name)
-        if not os.path.lexists(path):
+        if "\0" in name:
+            raise ValueError("a name cannot have a NUL in it")
+        return os.path.normpath(self._prefix + name)
+
+    def _not_hidden(self, name: str) -> str:
+        """An error about a table quotes a line of it, and a file such as `.env` is no dataset."""
+        if is_hidden("/".join(part for part in name.split("/") if part not in (os.curdir, os.pardir))):
+            raise _absent(name)
+        return name
+
+    def _find(self, name: str) -> list[str]:
+        if not os.path.lexists(path := self._path(name)):
             path = os.path.normpath(glob.escape(self._prefix) + name)
         try:
-            found = list_files(path) if self._holds(self._prefix + name) else Listing([], [])
+            found = match_files(path) if self._holds(self._prefix + name) else Listing([], [])
         except FileNotFoundError:
             found = Listing([], [])
-        inside = [
-            *map(self._holds_dataset, found.files),
-            *(self._holds(gap.path or "") for gap in found.gaps),
-        ]
-        # A missing file and a link that leads outside get one message, or it would reveal what exists there.
+        inside = [*map(self._holds, found.files), *(self._holds(gap.path or "") for gap in found.gaps)]
         if not inside or not all(inside):
-            message = f"there is no {name!r} under the served folder, or it has a link that leads outside"
-            raise Refusal(404, message, FileNotFoundError)
+            raise _absent(name)
         return found.complete()
 
-    def _holds_dataset(self, path: str) -> bool:
-        """A linked `.rec` may be read with the index or manifest beside any link on its way."""
-        for names in Names.along_links(path):
-            own, folder = names[:4], os.path.dirname(names.rec)
-            nearby = [*own, *(name + STAGED for name in own), os.path.join(folder, "property")]
-            if not all(map(self._holds, [folder, *filter(os.path.islink, nearby)])):
-                return False
-        return True
 
-    def _holds(self, path: str) -> bool:
-        return os.path.join(os.path.realpath(path), "").startswith(self._prefix)
+def _absent(name: str) -> Refusal:
+    # A missing file and a link that leads outside get one message, or it would reveal what exists there.
+    message = f"there is no {name!r} under the served folder, or it has a link that leads outside"
+    return Refusal(404, message, FileNotFoundError)
 
 
 def contents(cache: LRUCache[Any, Any]) -> dict[Any, Any]:
     """The entries of a cache. Its own `items()` would mark each as recently used."""
     return {key: Cache.__getitem__(cache, key) for key in cache}
-
-
-def _stamp(path: str) -> tuple[Any, ...]:
-    found = [os.stat(name) for name in Names.for_reading(path)[:4] if os.path.exists(name)]
-    return tuple((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in found)

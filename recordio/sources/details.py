@@ -1,7 +1,7 @@
 """NAME.details: what a list cannot say of the records that `extract` made it from."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,7 +10,6 @@ import msgpack
 
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_MSGPACK_ITEMS, MAX_RECORD_BYTES
-from recordio.sources.lists import Row
 from recordio.sources.options import Opening
 from recordio.storage.files import is_web
 
@@ -33,14 +32,6 @@ class Details:
     classes: list[str] | None = None
     faces: bool = False
     records: dict[int, Detail] = field(default_factory=dict)  # By the index in the list.
-
-    def renumbered(self, rows: Iterable[Row], first: int) -> Iterator[Row]:
-        """The rows with indexes from `first`. Each one's detail moves with it."""
-        old, self.records = self.records, {}
-        for index, row in enumerate(rows, first):
-            if detail := old.get(row.id):
-                self.records[index] = detail._replace(key=index, id=index)
-            yield row._replace(id=index)
 
 
 def details_path(list_path: str) -> str:

@@ -15,6 +15,11 @@ class Format(NamedTuple):
     # Which of `options.FORMAT_OPTIONS` it takes.
     options: tuple[str, ...] = ()
 
+    @property
+    def is_indexed(self) -> bool:
+        """Whether it keeps many samples in a file, and so has `write_index(path, opening)`."""
+        return self.module.partition(".")[0] in ("tar", "parquet", "tfrecord")
+
 
 _PATHS = ("root", "allow_outside")
 FORMATS = {
@@ -39,6 +44,5 @@ OTHER_NAMES = {"webdataset": "tar", "zip": "tar", "imagefolder": "folder"} | dic
 )
 
 
-def function_of(format: str, verb: str) -> Callable[..., Any] | None:
-    """The format's function `VERB_NAME`, if it has one."""
-    return getattr(import_module(f"recordio.sources.{FORMATS[format].module}"), f"{verb}_{format}", None)
+def function_of(format: str, name: str) -> Callable[..., Any]:
+    return getattr(import_module(f"recordio.sources.{FORMATS[format].module}"), name)

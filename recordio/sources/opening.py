@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recordio.arguments import at_least, one_of
+from recordio.errors import CorruptRecordError
 from recordio.records.listing import Listing, given_paths, list_files
 from recordio.records.shards import Shards
 from recordio.sources import recognition as formats_of
@@ -26,60 +27,71 @@ def open_with(given: Any, opening: Opening) -> Subset:
     """As `open_source`, for those who set a boundary, or want the notes."""
     if isinstance(given, Source):
         return given if isinstance(given, Subset) else Subset(given)
+    format, paths = ("rec", given) if isinstance(given, Shards) else recognise(given, opening)
+    source = open_as(format, paths, opening)
+    return source if isinstance(source, Subset) else Subset(source)
+
+
+def open_as(format: str, paths: Any, opening: Opening) -> Source:
+    """Open what `recognise` found."""
+    check_options(format, opening)
+    if opening.root is not None:
+        opening.root = opening.admit(os.fsdecode(opening.root))
     try:
-        format, paths = ("rec", given) if isinstance(given, Shards) else recognise(given, opening)
-        check_options(format, opening)
-        if format == "rec":
-            files = paths if isinstance(paths, Shards) else Listing(paths, [])
-            return open_records(
-                files, **{name: getattr(opening, name) for name in (*OF_RECORDS, "storage_options")}
-            )
-        opener: Any = function_of(format, "open")
-        source = opener(paths, opening)
-        return source if isinstance(source, Subset) else Subset(source)
+        if format != "rec":
+            return function_of(format, f"open_{format}")(paths, opening)
+        for path in paths if opening.boundary else ():
+            opening.admit_records(path)
+        options = {name: getattr(opening, name) for name in (*OF_RECORDS, "storage_options")}
+        return open_records(paths if isinstance(paths, Shards) else Listing(paths, []), **options)
     finally:
         opening.finish()
 
 
-def recognise(given: Any, opening: Opening) -> tuple[str, list[str]]:
-    """The format, and the files to open: or the one folder, for a format that is a folder."""
+def recognise(
+    given: Any, opening: Opening, gaps: list[CorruptRecordError] | None = None
+) -> tuple[str, list[str]]:
+    """The format, and the files to open: or the one folder, for a format that is a folder.
+
+    A missing shard is an error, unless there is a list of `gaps` to put it in.
+    """
     if opening.format is not None:
         opening.format = OTHER_NAMES.get(name := str(opening.format).lower(), name)
         one_of("format", opening.format, FORMATS)
-    paths = given_paths(given)
-    if (
-        len(paths) == 1
-        and opening.format != "rec"
-        and not is_url(paths[0])
-        and os.path.isdir(paths[0])
-        and (opening.format or opening.packing or not formats_of.holds_records(opening.top(paths[0])))
-    ):
+    paths = [] if isinstance(given, Listing) else given_paths(given)
+    if len(paths) == 1 and is_folder_of_files(paths[0], opening):
         return formats_of.of_folder(paths[0], opening)
     try:
-        files = list_files(paths, opening.storage_options).complete()
+        listing = list_files(paths or given, opening.storage_options)
     except FileNotFoundError as error:
-        if (
-            opening.format == "rec"
-            or formats_of.is_records_name(path := error.filename or ".rec")
-            or not opening.is_folder(path)
-        ):
+        path = error.filename or ".rec"
+        if opening.format == "rec" or formats_of.is_records_name(path) or not opening.is_folder(path):
             raise
         if len(paths) > 1:
             raise AmbiguousSource(
-                f"{error.filename} holds no .rec file, and other folders are opened one at a time. "
+                f"{path} holds no .rec file, and other folders are opened one at a time. "
                 "recordio.Mix joins sources."
             ) from None
-        return formats_of.of_folder(paths[0], opening)
-    return opening.format or formats_of.of_files(files, opening), files
+        return formats_of.of_folder(path, opening)
+    if gaps is None:
+        listing.complete()
+    else:
+        gaps += listing.gaps
+    return formats_of.of_files(listing.files, opening), listing.files
+
+
+def is_folder_of_files(path: str, opening: Opening) -> bool:
+    """Whether it is a folder on a disk, and is not to be read as the `.rec` files in it."""
+    if opening.format == "rec" or is_url(path) or not os.path.isdir(path):
+        return False
+    return bool(opening.format) or opening.packing or not formats_of.holds_records(opening.top(path))
 
 
 def check_options(format: str, opening: Opening) -> None:
     """An option that would do nothing is refused."""
-    what, _, allowed = FORMATS[format]
+    what, allowed = FORMATS[format].what, FORMATS[format].options
     if name := next((name for name in opening.given() if name not in allowed), None):
         raise InapplicableOption(f"{name}= (--{name.replace('_', '-')}) does not apply to {what}.")
-    if opening.root is not None:
-        opening.root = opening.admit(os.fsdecode(opening.root))
 
 
 class InapplicableOption(TypeError, ValueError):

@@ -21,16 +21,16 @@ from recordio.storage.folders import Listed
 
 _HEAD_BYTES = 1 << 16
 _ARCHIVE_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
-_CONTAINER_NAMES = {
+CONTAINER_NAMES = {
     "tar": re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|zip)$", re.IGNORECASE),
     "parquet": re.compile(r"\.(parquet|pq)$", re.IGNORECASE),
     "tfrecord": re.compile(r"\.tfrec(ords?)?(-\d+-of-\d+)?(\.gz)?$|^[^.]*-\d{5}-of-\d{5}$", re.IGNORECASE),
 }
-_TABLE_NAME = re.compile(r"\.(lst|csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
+TABLE_NAME = re.compile(r"\.(lst|csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
 _RECORDS_NAME = re.compile(r"(^|\0)[^.\0][^\0]*\.rec(\.unfinished)?\0", re.IGNORECASE)
 _COCO_START = re.compile(r'\s*\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
 _YOLO_ROWS = re.compile(rb"\s*(\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}\s*)+")
-_METADATA = ("metadata.jsonl", "metadata.csv")
+METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 _NOT_A_CLASS = re.compile(r"\.|(jpeg)?im(age|g)s?", re.IGNORECASE).fullmatch
 # Fewer images than this, in one folder beside shards, are more likely a README's pictures than the data.
 _FEW_IMAGES = 16
@@ -46,6 +46,10 @@ def holds_records(top: Listed) -> bool:
 
 def of_files(files: list[str], opening: Opening) -> str:
     """Each ending is judged by its first file. What is nothing else is left to the reader of records."""
+    if opening.format == "folder" and files and _of_file(files[0], opening) == "tar":
+        return "tar"  # Of class folders.
+    if opening.format or not files:
+        return opening.format or "rec"
     firsts = {
         re.sub(r"\d+", "", os.path.splitext(file.partition("?")[0])[1]): file for file in reversed(files)
     }
@@ -68,7 +72,7 @@ def of_folder(folder: str, opening: Opening) -> tuple[str, list[str]]:
     if tables := _metadata(folder, top):
         return "table", tables
     tree = ImageTree(opening.walk(folder))
-    shards = {format: found for format in _CONTAINER_NAMES if (found := _shards(format, folder, tree))}
+    shards = {format: found for format in CONTAINER_NAMES if (found := _shards(format, folder, tree))}
     if shards and len(tree.classes) < 2 and tree.count < _FEW_IMAGES:
         if len(shards) > 1 or tree.count:
             choices = [*shards, *["folder"] * bool(tree.count)]
@@ -76,7 +80,7 @@ def of_folder(folder: str, opening: Opening) -> tuple[str, list[str]]:
         [(format, files)] = shards.items()
         return format, _in_one_folder(folder, files)
     if not tree.count:
-        if tables := [name for name in top.files if _TABLE_NAME.search(name) or name.endswith(".json")]:
+        if tables := [name for name in top.files if TABLE_NAME.search(name) or name.endswith(".json")]:
             raise RecordIOError(f"{folder} holds no images. To read {tables[0]}, name that file and a root=.")
         return "folder", [folder]
     if _is_yolo(folder, tree, opening):
@@ -103,7 +107,7 @@ def _of_file(path: str, opening: Opening) -> str:
         return "parquet"
     if _is_tfrecord(head):
         return "tfrecord"
-    by_name = next((format for format, names in _CONTAINER_NAMES.items() if names.search(name)), None)
+    by_name = next((format for format, names in CONTAINER_NAMES.items() if names.search(name)), None)
     if head.startswith(_ARCHIVE_STARTS) and not name.lower().endswith((".npz", ".xlsx", ".ods")):
         return by_name or "tar"
     if has_suffix(name, IMAGE_SUFFIXES):
@@ -115,9 +119,9 @@ def _of_file(path: str, opening: Opening) -> str:
         return "yolo"
     if "ImageSets" in path.split("/")[-3:-1] and name.endswith(".txt"):
         return "voc"
-    if _COCO_START.match(text) and not _is_json_lines(text) and not _TABLE_NAME.search(name):
+    if _COCO_START.match(text) and not _is_json_lines(text) and not TABLE_NAME.search(name):
         return "coco"
-    return "table" if _TABLE_NAME.search(name) or (text and "\0" not in text) or opening.packing else "rec"
+    return "table" if TABLE_NAME.search(name) or (text and "\0" not in text) or opening.packing else "rec"
 
 
 def _is_tfrecord(head: bytes) -> bool:
@@ -137,11 +141,11 @@ def _is_json_lines(text: str) -> bool:
 
 def _paths_for(format: str, folder: str, top: Listed, opening: Opening) -> list[str]:
     if format == "table":
-        tables = [os.path.join(folder, name) for name in top.files if _TABLE_NAME.search(name)]
+        tables = [os.path.join(folder, name) for name in top.files if TABLE_NAME.search(name)]
         if len(tables := _metadata(folder, top) or tables) != 1:
             raise AmbiguousSource(f"{folder} holds {len(tables)} tables. Name the file of one.")
         return tables
-    if format not in _CONTAINER_NAMES:
+    if format not in CONTAINER_NAMES:
         return [folder]
     if not (files := _shards(format, folder, ImageTree(opening.walk(folder)))):
         raise RecordIOError(f"{folder} holds no file that is named as {format}. Give the files, or a glob.")
@@ -149,14 +153,14 @@ def _paths_for(format: str, folder: str, top: Listed, opening: Opening) -> list[
 
 
 def _metadata(folder: str, top: Listed) -> list[str]:
-    found = [name for name in _METADATA if f"\0{name}\0" in f"\0{top.joined}"]
+    found = [name for name in METADATA_NAMES if f"\0{name}\0" in f"\0{top.joined}"]
     if len(found) > 1:
         raise AmbiguousSource(f"{folder} holds both {' and '.join(found)}. Name the one to read.")
     return [os.path.join(folder, name) for name in found]
 
 
 def _shards(format: str, folder: str, tree: ImageTree) -> list[str]:
-    named = _CONTAINER_NAMES[format].search
+    named = CONTAINER_NAMES[format].search
     return [os.path.join(folder, path) for path in tree.others if named(os.path.basename(path))]
 
 
@@ -201,7 +205,7 @@ def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None
                 folder, f"has COCO's annotations. For those open {whole}, with a root=", ["folder"]
             )
     for path in near:
-        if _TABLE_NAME.search(path) and not (opening.packing and path.lower().endswith(".lst")):
+        if TABLE_NAME.search(path) and not (opening.packing and path.lower().endswith(".lst")):
             whole = os.path.join(folder, path)
             raise _ambiguous(
                 folder, f"has a table that may hold its labels. For those open {whole}", ["folder"]

@@ -1,27 +1,25 @@
 """Brace patterns, as a shell and WebDataset expand them: `shard-{000..099}.tar` and `{train,val}.tar`."""
 
 import math
-import os
 import re
 from itertools import product
 
 MAX_BRACE_NAMES = 2**20
 
+_MOST_CHARACTERS = 2**27
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}")
 
 
-def expand_braces(pattern: str) -> list[str]:
-    """A name that exists is itself."""
+def expand_braces(pattern: str, most: int = MAX_BRACE_NAMES) -> list[str]:
     parts = _BRACES.split(pattern)
-    if len(parts) == 1 or os.path.lexists(pattern):
-        return [pattern]
     spans = [re.fullmatch(r"(\d+)\.\.(\d+)", part) if at % 2 else None for at, part in enumerate(parts)]
     counts = (
         abs(int(span[2]) - int(span[1])) + 1 if span else part.count(",") + 1
         for part, span in zip(parts[1::2], spans[1::2], strict=True)
     )
-    if math.prod(counts) > MAX_BRACE_NAMES:
-        raise ValueError(f"{pattern[:200]} stands for more names than the limit of {MAX_BRACE_NAMES:,}")
+    most = max(1, min(most, _MOST_CHARACTERS // max(1, len(pattern))))
+    if math.prod(counts) > most:
+        raise ValueError(f"{pattern[:200]} stands for more names than the limit of {most:,}")
     choices = [
         _numbers(span[1], span[2]) if span else part.split(",") if at % 2 else [part]
         for at, (part, span) in enumerate(zip(parts, spans, strict=True))

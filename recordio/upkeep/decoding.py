@@ -7,22 +7,28 @@ from recordio.fields.rows import image_names
 from recordio.images import geometry, kernels
 from recordio.loading.dataset import Dataset
 from recordio.records.shards import Block, Shards
-from recordio.sources.base import Subset, select
+from recordio.sources.base import Source, Subset, select
 from recordio.sources.opening import open_records
 from recordio.transforms.pipeline import Pipeline
 
 
 class Decoding:
-    def __init__(self, shards: Shards) -> None:
-        # In pixels any box is possible, and an image that is declared to be one may have a palette.
-        samples = open_records(shards, box_units="pixels")
-        fields = samples.fields or {}
+    """Of a source's samples, or of a subset's, with positions in the whole."""
+
+    def __init__(self, source: Source) -> None:
+        samples = source if isinstance(source, Subset) else Subset(source)
+        whole, fields = samples.whole, samples.fields or {}
+        # An image that is declared to be one may have a palette.
         declared = {name: fields[name] for name in image_names(fields)}
-        self._plan = Dataset(Subset(samples.whole), fields=declared).plan(Pipeline(None))
-        self._is_sample = np.zeros(len(shards), bool)
+        self._plan = Dataset(Subset(whole), fields=declared).plan(Pipeline(None))
+        self._is_sample = np.zeros(len(whole), bool)
         self._is_sample[samples.in_whole(np.arange(len(samples)))] = True
         if declared:
-            kernels.expect(len(samples), shards.nbytes)
+            kernels.expect(len(samples), len(whole) * whole.mean_bytes)
+
+    @classmethod
+    def of_records(cls, shards: Shards) -> "Decoding":
+        return cls(open_records(shards, box_units="pixels"))  # In pixels, any box is possible.
 
     def __call__(self, run: np.ndarray, block: Block) -> dict[int, str]:
         """Why each row that cannot be loaded cannot."""

@@ -12,7 +12,6 @@ import numpy as np
 from recordio.errors import CorruptRecordError
 from recordio.images import codec
 from recordio.lazy import cached_property
-from recordio.packing.screening import screen
 from recordio.records import framing
 from recordio.records.framing import MAGIC_BYTES
 from recordio.records.scan import scan
@@ -278,7 +277,7 @@ def image_of(payload: bytes) -> memoryview | None:
 def _ends_well(body: memoryview) -> bool:
     try:
         image = bytes(split_extra(body)[0])
-        screen(image)
+        codec.check(image)
     except (ValueError, codec.ImageError):
         return False
     return not image.startswith(b"\xff\xd8") or image.endswith(b"\xff\xd9")

@@ -3,19 +3,23 @@
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from recordio.errors import RecordIOError
+from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records import framing
 from recordio.records.keys import Key
-from recordio.records.listing import UNFINISHED, UNFINISHED_REASON, list_files
+from recordio.records.listing import UNFINISHED, UNFINISHED_REASON, Listing, given_paths
 from recordio.records.reader import Reader
 from recordio.records.shards import Block, Shards
+from recordio.sources.opening import check_options, open_as, recognise
+from recordio.sources.options import AmbiguousSource, Opening
 from recordio.storage.files import PathLike
+from recordio.upkeep.checking import SourceCheck, duplicates_among
 from recordio.upkeep.claims import Claims, Fault
 from recordio.upkeep.duplicates import Duplicates
 from recordio.upkeep.reading import STEP, Progress, are_distinct, runs
@@ -29,8 +33,9 @@ _DECODED_AT_ONCE = 64
 class Report:
     records: int = 0
     faults: list[Fault] = field(default_factory=list)
-    duplicates: list[list[tuple[str, Key]]] = field(default_factory=list)  # Each one's file and key.
+    duplicates: list[list[tuple[str, Key | None]]] = field(default_factory=list)  # Each one's file and key.
     notes: list[str] = field(default_factory=list)
+    of_records: bool = True  # Whether the files are `.rec`, which the toolbox can mend.
 
 
 def verify(
@@ -40,9 +45,58 @@ def verify(
     threads: int | None = None,
     progress: Progress | None = None,
     storage_options: dict[str, Any] | None = None,
+    **options: Any,
 ) -> Report:
-    """Read everything and change nothing. Duplicates are sought across all the files, and are not faults."""
-    paths, gaps = list_files(source, storage_options)
+    """Read everything and change nothing. Duplicates are sought across all the files, and are not faults.
+
+    `options` are those with which `Dataset` opens a source.
+    """
+    opening, gaps = Opening(storage_options=storage_options, **options), list[CorruptRecordError]()
+    threads, found = threads or default_threads(), _sources(given_paths(source), opening, gaps)
+    if {format for format, _ in found} == {"rec"}:
+        check_options("rec", opening)
+        paths = [path for _, own in found for path in own]
+        return _verify_records(Listing(paths, gaps), decode, threads, progress, storage_options)
+    report = Report(faults=[Fault.of(gap, "") for gap in gaps], notes=opening.notes, of_records=False)
+    with ExitStack() as stack:
+        checks = []
+        for format, paths in found:
+            try:
+                checks.append(SourceCheck(stack.enter_context(open_as(format, paths, opening)), decode))
+            except AmbiguousSource:
+                raise
+            except RecordIOError as error:
+                report.faults.append(Fault.of(error, paths[0]))
+        total = sum(len(check.source) for check in checks)
+        for count, faults in chain.from_iterable(check.run(threads) for check in checks):
+            report.records += count
+            report.faults += faults
+            if progress:
+                progress(report.records, total)
+        report.duplicates = duplicates_among(checks)
+    return report
+
+
+def _sources(
+    paths: list[str], opening: Opening, gaps: list[CorruptRecordError]
+) -> list[tuple[str, list[str]]]:
+    """Each one's format and files. Folders or tables, such as `train` and `val`, are each a source."""
+    with suppress(AmbiguousSource):
+        format, files = recognise(paths, opening, gaps)
+        if len(paths) == 1 or format not in ("table", "coco", "yolo"):
+            return [(format, files)]
+    gaps.clear()
+    return [recognise(path, opening, gaps) for path in paths]
+
+
+def _verify_records(
+    listing: Listing,
+    decode: bool,
+    threads: int,
+    progress: Progress | None,
+    storage_options: dict[str, Any] | None,
+) -> Report:
+    paths, gaps = listing
     faults = [Fault.of(gap, "") for gap in gaps]
     marks = filter(os.path.exists, (path + UNFINISHED for path in paths))  # Of files that were named, too.
     faults += [Fault(mark, None, None, UNFINISHED_REASON) for mark in marks]
@@ -56,7 +110,7 @@ def verify(
         for reader, first in zip(readers, shards.first.tolist(), strict=False):
             check = _Check(reader, first, duplicates, decode)
             jobs = runs(check.shards, range(len(reader)), _DECODED_AT_ONCE if decode else STEP)
-            with closing(ordered_map(check, jobs, threads or default_threads())) as results:
+            with closing(ordered_map(check, jobs, threads)) as results:
                 for count, faults in results:
                     report.records += count
                     report.faults += faults
@@ -122,7 +176,7 @@ class _Check:
         if decode and len(reader):
             from recordio.upkeep.decoding import Decoding  # With all the transforms, which take a while.
 
-            self._decoding = Decoding(self.shards)
+            self._decoding = Decoding.of_records(self.shards)
 
     def __call__(self, run: np.ndarray) -> tuple[int, list[Fault]]:
         block = self.shards.read_block(run)

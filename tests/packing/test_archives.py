@@ -20,7 +20,8 @@ from PIL import Image
 from recordio import Reader, RecordIOError
 from recordio.fields.payload import unpack_fields
 from recordio.images import codec
-from recordio.packing import arrays, npy, pack, webdataset
+from recordio.packing import arrays, pack
+from recordio.sources import npy
 from tests.support import encoded, picture
 
 END = bytes(1024)
@@ -109,7 +110,7 @@ REFUSED = {
     "hollow.tar": (lambda: member("a.npy", npy_header((10**15, 0))) + END, "sample a: .* too large"),
     "deep_json.tar": (lambda: LABELLED + member("a.json", b"[" * 10**5) + END, "sample a: .*recursion"),
     "masks.tar": (
-        lambda: b"".join(member(f"a.{n}.mask.png", huge_png()) for n in range(9)) + END,
+        lambda: b"".join(member(f"a.{n}.mask.png", huge_png()) for n in range(9)) + TEXT + END,
         "sample a: its masks, decoded, are over",
     ),
     "hollow.npy": (lambda: npy_header((10**15, 0)), "are empty"),
@@ -157,11 +158,10 @@ def test_long_json_is_not_parsed(tmp_path):
     assert allocated_at_most(refusal(tmp_path / "a.tar", "sample a: its json is over")) < 40 * MB
 
 
-def test_a_large_sample_waits_on_the_disk_until_it_is_known_to_fit(tmp_path, monkeypatch):
-    monkeypatch.setattr(webdataset, "_SAMPLE_BYTES_IN_MEMORY", 1000)
-    monkeypatch.setattr(webdataset, "MAX_RECORD_BYTES", 30 * MB)
+def test_a_sample_that_is_too_large_is_not_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("recordio.sources.tar.webdataset.MAX_RECORD_BYTES", 30 * MB)
     (tmp_path / "a.tar").write_bytes(member("a.x", bytes(20 * MB)) + member("a.y", bytes(20 * MB)) + END)
-    assert allocated_at_most(refusal(tmp_path / "a.tar", "with a.y, sample a is too large")) < 10 * MB
+    assert allocated_at_most(refusal(tmp_path / "a.tar", "sample a is too large")) < 10 * MB
     files = {name: random.Random(name).randbytes(700) for name in "xyz"}
     (tmp_path / "a.tar").write_bytes(b"".join(member(f"a.{n}", data) for n, data in files.items()) + END)
     pack(tmp_path / "a.tar", tmp_path / "a.rec")

@@ -78,9 +78,14 @@ def test_what_is_read_and_not_yet_written(tmp_path, monkeypatch, threads, archiv
         for path in sorted(source.glob("a/*")):
             files |= {path.name: path.read_bytes(), f"{path.stem}.cls": b"0"}
         source = tar(tmp_path / "a.tar", files)
-    image_class, read_file, write = engine._Image, engine._read_file, Writer.write_packed
-    monkeypatch.setattr(engine, "_Image", lambda *given: gauge.add(given[2]) or image_class(*given))
-    monkeypatch.setattr(engine, "_read_file", lambda path, size: gauge.add(size) or read_file(path, size))
+    read, write = engine._read, Writer.write_packed
+
+    def counted(payloads, conversion, batch_bytes, positions):
+        batches = read(payloads, conversion, batch_bytes, positions)
+        gauge.add(sum(len(sample.content) for samples, _ in batches for sample in samples))
+        return batches
+
+    monkeypatch.setattr(engine, "_read", counted)
     monkeypatch.setattr(Writer, "write_packed", lambda *given: gauge.add(24 - len(given[1])) or write(*given))
     assert pack(source, tmp_path / "a.rec", threads=threads, memory_mb=6).records == 850
     assert gauge.now == 0 and 500_000 < gauge.peak < 8e6  # Of 25 MB.
@@ -121,14 +126,14 @@ def test_a_file_that_changes_or_is_a_pipe_is_named(tmp_path, monkeypatch):
     for name in ("grows.jpg", "sound.jpg"):
         (tmp_path / "in" / name).write_bytes(SMALL)
     os.mkfifo(tmp_path / "in/pipe.jpg")
-    read_file = engine._read_file
+    read = os.read
 
-    def grow_and_read(path, size):
+    def grow_and_read(descriptor, size):
         os.truncate(tmp_path / "in/grows.jpg", 10**8)
-        return read_file(path, size)
+        return read(descriptor, size)
 
-    monkeypatch.setattr(engine, "_read_file", grow_and_read)
+    monkeypatch.setattr(os, "read", grow_and_read)
     assert pack(tmp_path / "in", tmp_path / "a.rec", skip_bad=True).skipped == [
-        ("grows.jpg", "the file changed while it was being packed"),
+        ("grows.jpg", "the file changed while it was being read"),
         ("pipe.jpg", "not a regular file"),
     ]

@@ -215,10 +215,9 @@ def test_webdataset_fields(tmp_path):
     np.save(vector, np.arange(3.0))
     files = {"a.jpg": image, "a.mask.png": mask, "a.txt": "é".encode(), "a.npy": vector.getvalue()}
     shard = tar(tmp_path / "a.tar", {**files, "b.jpg": image})
-    with pytest.raises(RecordIOError, match="sample b"):
-        pack(shard, tmp_path / "a.rec")
-    pack(shard, tmp_path / "a.rec", skip_bad=True)
-    (sample,) = map(unpack_fields, Reader(tmp_path / "a.rec"))
+    pack(shard, tmp_path / "a.rec")
+    sample, lacking = map(unpack_fields, Reader(tmp_path / "a.rec"))
+    assert (lacking["image"].data, lacking["txt"]) == (image, None)
     assert (sample["image"].data, sample["txt"], list(sample["npy"])) == (image, "é", [0, 1, 2])
     assert isinstance(sample["mask"], Mask)
 
