@@ -14,24 +14,31 @@ if TYPE_CHECKING:
     from recordio.loading.dataset import Dataset
     from recordio.loading.gathering import gather
     from recordio.loading.iterator import RecordIter
-    from recordio.order import Chunks
+    from recordio.loading.targets import DetectionCollate
+    from recordio.order import Buckets, Chunks, ClassBatches, Repeat
     from recordio.records.reader import Reader
+    from recordio.sources.mix import Mix
     from recordio.sources.rec.writer import Writer
 
 __all__ = [
     "Boxes",
+    "Buckets",
     "Chunks",
+    "ClassBatches",
     "CorruptRecordError",
     "DataBatch",
     "Dataset",
+    "DetectionCollate",
     "EncodedImage",
     "Keypoints",
     "Mask",
     "Masks",
+    "Mix",
     "NoOpCollate",
     "Reader",
     "RecordIOError",
     "RecordIter",
+    "Repeat",
     "Stack",
     "Writer",
     "gather",
@@ -40,18 +47,23 @@ __all__ = [
 
 _HOMES = {
     "Boxes": "fields.coordinates",
+    "Buckets": "order",
     "Chunks": "order",
+    "ClassBatches": "order",
     "CorruptRecordError": "errors",
     "DataBatch": "batch",
     "Dataset": "loading.dataset",
+    "DetectionCollate": "loading.targets",
     "EncodedImage": "fields.images",
     "Keypoints": "fields.coordinates",
     "Mask": "fields.masks",
     "Masks": "fields.masks",
+    "Mix": "sources.mix",
     "NoOpCollate": "loading.collate",
     "Reader": "records.reader",
     "RecordIOError": "errors",
     "RecordIter": "loading.iterator",
+    "Repeat": "order",
     "Stack": "loading.collate",
     "Writer": "sources.rec.writer",
     "gather": "loading.gathering",
@@ -60,7 +72,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """All loads on first use, so that a command pays for its own parts only, and an extra may be absent."""
-    if name in ("jax", "mx", "ray", "torch", "transforms"):
+    if name in ("accelerate", "jax", "mx", "ray", "torch", "transforms"):
         return importlib.import_module(f"recordio.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'recordio' has no attribute {name!r}")

@@ -58,10 +58,11 @@ class Datasource(ray.data.Datasource):
             raise TypeError(f"{fixed[0]} does not apply here, as Ray Data makes the batches and the parts")
         options = {"threads": 1} | options
         self._epoch = at_least("epoch", epoch, 0)
-        batches = RecordIter(source, collate=NoOpCollate, last_batch="partial", **options)
+        batches = RecordIter(source, collate=NoOpCollate, last_batch="partial", epoch=epoch, **options)
         self._steps, self._batch_size = len(batches), batches.batch_size
-        # Ray answers count() from this, and nobody knows yet how many records will be skipped.
-        self._rows = None if batches.options["on_error"] == "skip" else len(batches.dataset)
+        # Ray answers count() from this. Skipped records are not known yet, and samplers may give short steps.
+        steps_are_full = batches.options["on_error"] == "raise" and batches.options["sampler"] is None
+        self._rows = batches.schedule.size if steps_are_full else None
         # The loader holds the index, so it is stored once, and each node fetches it once.
         with sending_secrets():
             self._loader = ray.put(batches)

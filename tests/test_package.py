@@ -19,6 +19,7 @@ LAYERS = [
     {"packing"},
     {"upkeep"},
     {"service", "mx", "torch", "jax", "ray"},
+    {"accelerate"},
     {"cli", "__init__", "__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
@@ -59,18 +60,23 @@ def test_threads_start_in_one_place():
 def test_the_public_names():
     assert recordio.__all__ == [
         "Boxes",
+        "Buckets",
         "Chunks",
+        "ClassBatches",
         "CorruptRecordError",
         "DataBatch",
         "Dataset",
+        "DetectionCollate",
         "EncodedImage",
         "Keypoints",
         "Mask",
         "Masks",
+        "Mix",
         "NoOpCollate",
         "Reader",
         "RecordIOError",
         "RecordIter",
+        "Repeat",
         "Stack",
         "Writer",
         "gather",

@@ -10,15 +10,27 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from recordio import Dataset, NoOpCollate, Reader, RecordIOError, RecordIter, packing
+from recordio import (
+    Buckets,
+    ClassBatches,
+    Dataset,
+    Mix,
+    NoOpCollate,
+    Reader,
+    RecordIOError,
+    RecordIter,
+    packing,
+)
 from recordio import transforms as T
 from recordio.storage.locks import Lock
 from tests.records.support import names, write
 from tests.service.support import by_value, epoch_of, fill, impostor
+from tests.sources.every import SOURCES
 from tests.stores import WebServer
 from tests.support import ROOT, encoded, picture
 from tests.test_docs import python_blocks
@@ -143,8 +155,35 @@ def test_rows_survive_the_loss_of_a_node(lose_node, folder, tmp_path):
 def test_rows_are_the_datasets_samples(cluster, folder, name):
     from recordio.ray import read
 
-    rows = sorted(read(folder / name, batch_size=4, blocks=2).take_all(), key=lambda row: row["position"])
-    for row, sample in zip(rows, Dataset(folder / name), strict=True):
+    assert_same_samples(read(folder / name, batch_size=4, blocks=2), Dataset(folder / name))
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_every_source_is_read(cluster, name, tmp_path, monkeypatch):
+    from recordio.ray import read
+
+    monkeypatch.chdir(tmp_path)  # Workers have another working folder.
+    source, options = SOURCES[name](Path("data"))
+    assert_same_samples(read(source, batch_size=3, blocks=2, **options), Dataset(source, **options))
+
+
+@pytest.mark.parametrize("sampler", [None, Buckets([(16, 32), (32, 16)]), ClassBatches(2)], ids=str)
+def test_the_count_is_that_of_the_rows(cluster, folder, sampler):
+    from recordio.ray import read
+
+    source = folder / "photos.rec" if sampler else Mix({folder / "photos.rec": 1}, length=70)
+    options = {"batch_size": 4, "sampler": sampler, "shuffle": True, "epoch": 1}
+    expected = [
+        at for batch in RecordIter(source, collate=NoOpCollate, **options) for at in batch.unpadded().position
+    ]
+    rows = read(source, blocks=3, **options)
+    assert rows.count() == len(expected)
+    assert sorted(row["position"] for row in rows.take_all()) == sorted(expected)
+
+
+def assert_same_samples(rows, dataset):
+    rows = sorted(rows.take_all(), key=lambda row: row["position"])
+    for row, sample in zip(rows, dataset, strict=True):
         values = (
             sample.values() if isinstance(sample, dict) else sample if isinstance(sample, tuple) else [sample]
         )
