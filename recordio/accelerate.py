@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import gather, honor_type, pad_across_processes, recursively_apply
+from accelerate.utils import gather, pad_across_processes, recursively_apply
 
 from recordio.torch import Loader
 
@@ -51,6 +51,7 @@ class PreparedLoader:
             batch_sampler=steps,
             collate_fn=steps.take,
             generator=torch.Generator(),
+            prefetch_factor=None,
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -173,18 +174,22 @@ def _gather_uneven(tensor: torch.Tensor) -> torch.Tensor:
 
 def _gather_for_metrics(accelerator: Accelerator, input_data: Any, use_gather_object: bool = False) -> Any:
     if (loader := _active(accelerator)) is not None and loader.batch and loader.batch.pad:
+        # Before cutting, as Accelerate would take an emptied list for tensors, on that rank alone.
+        use_gather_object = use_gather_object or not _is_all_tensors(input_data)
         input_data = _without_filler(input_data, len(loader.batch.index), loader.batch.size)
     return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
 
 
+def _is_all_tensors(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return all(map(_is_all_tensors, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, torch.Tensor)
+
+
 def _without_filler(value: Any, rows: int, real: int) -> Any:
-    """Cuts each tensor, and each list, that has an entry for every row of a padded batch."""
-    if isinstance(value, Mapping):
-        return {name: _without_filler(entry, rows, real) for name, entry in value.items()}
-    if isinstance(value, torch.Tensor):
-        return value[:real] if value.shape[:1] == (rows,) else value
-    if isinstance(value, list | tuple) and all(
-        isinstance(entry, torch.Tensor) and entry.ndim for entry in value
-    ):
-        return honor_type(value, (_without_filler(entry, rows, real) for entry in value))
-    return value[:real] if isinstance(value, list) and len(value) == rows else value
+    """Cuts each tensor, and each list of other values, that has an entry for every row of a padded batch."""
+    if _is_all_tensors(value):
+        return recursively_apply(
+            lambda tensor: tensor[:real] if tensor.shape[:1] == (rows,) else tensor, value
+        )
+    return value[:real] if isinstance(value, list | tuple) and len(value) == rows else value

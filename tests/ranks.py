@@ -6,14 +6,16 @@ import sys
 
 from tests.support import ROOT
 
+ON_LOOPBACK = {
+    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "MASTER_ADDR": "127.0.0.1",
+    "OMP_NUM_THREADS": "1",
+    "PYTHONPATH": str(ROOT),
+}
+
 
 def torchrun(processes, *arguments, check=True):
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": loopback,
-        "OMP_NUM_THREADS": "1",
-        "PYTHONPATH": str(ROOT),
-    }
+    environment = os.environ | ON_LOOPBACK
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}", *meeting]
     done = subprocess.run(

@@ -29,6 +29,9 @@ def quota_v1(quota):
         (64, 64, {"SLURM_CPUS_ON_NODE": "10"}, None, {}, 10),
         (64, 64, PER_TASK, None, {}, 6),
         (6, 64, PER_TASK | {"LOCAL_WORLD_SIZE": "4"}, None, {}, 6),
+        # Lightning does not say how many ranks are on this machine, but here they all are.
+        (16, 16, {"LOCAL_RANK": "0", "WORLD_SIZE": "4", "MASTER_ADDR": "127.0.0.1"}, None, {}, 4),
+        (16, 16, {"WORLD_SIZE": "4"}, None, {}, 16),
         # One task that starts torchrun.
         (32, 32, {"SLURM_CPUS_PER_TASK": "32", "LOCAL_WORLD_SIZE": "4"}, None, {}, 8),
     ],
@@ -43,3 +46,10 @@ def test_a_rank_takes_its_share(
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert default_threads(tmp_path) == expected
+
+
+def test_ranks_on_several_machines_share_with_one_for_each_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(pytest.importorskip("torch").cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(os, "environ", {"LOCAL_RANK": "0", "WORLD_SIZE": "32", "MASTER_ADDR": "first-node"})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
+    assert default_threads(tmp_path) == 16

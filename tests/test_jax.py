@@ -103,3 +103,11 @@ def test_two_processes_of_two_devices(path):
     finally:
         for process in processes:
             process.kill()
+
+
+def test_a_new_recipe_may_change_the_shapes(tmp_path):
+    loader, sides = Loader(numbered(tmp_path / "a.rec", 12), 4, transform=T.CenterCrop(2)), []
+    for images, _, _ in loader:
+        sides.append(images.shape[-1])
+        loader.set_transform(T.CenterCrop(3))
+    assert sides == [2, 3, 3]

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import random
+import time
 import traceback
 from itertools import islice
 
@@ -235,6 +236,23 @@ def test_workers_run_the_functions_and_draw_apart(path):
     loader = Loader(path, 2, collate=drawn, num_workers=2)
     pids, *draws = zip(*loader, *loader, strict=True)
     assert os.getpid() not in pids and [len(set(each)) for each in draws] == [22] * 3
+
+
+def test_stats_name_a_function_that_is_slow_in_workers(path):
+    def dawdle(image):
+        time.sleep(0.01)
+        return image
+
+    loader = Loader(path, 2, transform=T.OnImage(dawdle), num_workers=2)
+    list(loader)
+    assert (
+        "dawdle" in loader.stats.limit and 0.2 < sum(loader.stats.functions.values()) <= loader.stats.decoding
+    )
+
+
+def test_views_come_as_a_list(path):
+    views, labels = next(iter(Loader(path, 4, transform=T.Views([[T.CenterCrop(2)], [T.CenterCrop(3)]]))))
+    assert [view.shape for view in views] == [(4, 3, 2, 2), (4, 3, 3, 3)] and len(labels) == 4
 
 
 def test_workers_read_each_chunk_once(path, monkeypatch, tmp_path):

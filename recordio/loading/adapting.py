@@ -128,13 +128,14 @@ class Adapter(RecordIter):
         return lambda: (arrays(), bare)
 
     def _shaped(self, batch: DataBatch) -> Any:
-        shaped: Any = tuple(batch.data)
+        named = self._producer.pipeline.grouped(dict(zip(batch.names or (), batch.data, strict=False)))
+        shaped: Any = tuple(named.values() if batch.names else batch.data)
         if batch.names is None:
             shaped = batch.data
         elif batch.form == "single":
-            shaped = batch.data[0]
+            shaped = shaped[0]
         elif batch.form == "dict":
-            shaped = dict(zip(batch.names, batch.data, strict=True))
+            shaped = named
         after: list[Any] = [batch.lengths] * self._with_lengths + [batch.mask] * self._keeps_filler
         if not after:
             return shaped
@@ -143,7 +144,7 @@ class Adapter(RecordIter):
 
 def each_value(function: Callable[[Any], Any], value: Any) -> Any:
     """`function` of everything inside these dicts, tuples and lists. Text and bytes columns become lists."""
-    if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc":
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "biufc" and value.dtype.name != "bfloat16":
         return value.tolist()
     if type(value) is dict:
         return {name: each_value(function, entry) for name, entry in value.items()}

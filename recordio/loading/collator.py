@@ -10,7 +10,7 @@ import numpy as np
 from recordio.batch import NO_ID, DataBatch, join_extras
 from recordio.errors import CorruptRecordError
 from recordio.fields.arrays import Array, exactly
-from recordio.fields.rows import Rows, as_samples, image_names
+from recordio.fields.rows import Rows, image_names
 from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import Options
 from recordio.loading.targets import DetectionCollate
@@ -89,7 +89,7 @@ class Collator:
             return list(rows.columns.values()), tuple(rows.columns), rows.form
         if isinstance(collate, DetectionCollate):
             return collate.images_and_targets(rows, channels_first), ("images", "targets"), "tuple"
-        made = collate(as_samples(rows.form, rows.columns))
+        made = collate(self._pipeline.samples(rows, rows.columns))
         if isinstance(collate, NoOpCollate):
             return made, None, rows.form
         if isinstance(made, Mapping):

@@ -5,7 +5,7 @@ import copy
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from recordio.arguments import keywords_of, one_of, suggesting
 from recordio.damage import DamagedRows
 from recordio.fields.declaring import CHANNELS, Reading, declarations
 from recordio.fields.schema import Schema
+from recordio.images import kernels
 from recordio.lazy import cached_property
+from recordio.loading import handover
 from recordio.loading.plan import Plan
 from recordio.loading.survey import Survey
 from recordio.sources.mix import Mix, Mixed
@@ -27,6 +29,13 @@ Channels = Literal["RGB", "BGR", "gray", "RGBA"]
 READING = ("fields", "upright", "depth")
 
 _SAMPLES_A_READ = 16
+
+
+class _Plans(NamedTuple):
+    """How a dataset gives its own samples."""
+
+    plan: Plan
+    compiled: bool
 
 
 class Dataset(Sequence[Any]):
@@ -147,24 +156,21 @@ class Dataset(Sequence[Any]):
         return len(self.source)
 
     def __getitem__(self, position: Any) -> Any:
-        return self.subset(position) if isinstance(position, slice) else self.__getitems__([position])[0]
+        if isinstance(position, slice):
+            return self.subset(position)
+        if handover.in_worker():  # As under a ConcatDataset, which asks for one at a time.
+            handover.extend_default_collate()
+        return self._samples([position])[0]
 
     def __getitems__(self, positions: Sequence[int]) -> list[Any]:
         """Several samples at once, which is quicker. PyTorch's DataLoader calls this."""
-        wanted = self._positions(positions)
-        if not len(wanted):
-            return []
-        plan = self._own_plan = self._own_plan or self._planned(self._transform)
-        draws = fresh_draws(len(wanted))
-        with self._naming_damage(wanted):
-            rows = plan.render(self.source.read(wanted), wanted, draws)
-        plan.pipeline.arrange(rows, stack=False)
-        plan.pipeline.finish(rows, draws)
-        return rows.samples()
+        if handover.torch_is_loaded():
+            handover.extend_default_collate()
+        return self._samples(positions)
 
     def __iter__(self) -> Iterator[Any]:
         for first in range(0, len(self), _SAMPLES_A_READ):
-            yield from self.__getitems__(range(first, min(len(self), first + _SAMPLES_A_READ)))
+            yield from self._samples(range(first, min(len(self), first + _SAMPLES_A_READ)))
 
     def close(self) -> None:
         self.source.close()
@@ -181,8 +187,29 @@ class Dataset(Sequence[Any]):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_own_plan": None}
 
-    def _planned(self, transform: Any) -> Plan:
-        return self.plan(Pipeline(transform))
+    def _planned(self, transform: Any) -> _Plans:
+        pipeline = Pipeline(transform)
+        plan = self.plan(Pipeline(pipeline.steps, replace(pipeline.output, pool=handover.HandoverPool())))
+        # Now, so that a DataLoader's forked workers do not each load the kernels again in every epoch.
+        compiled = bool(plan.image_files) and handover.torch_is_loaded()
+        compiled = compiled and kernels.expect(len(self), len(self) * self.source.mean_bytes)
+        return _Plans(plan, compiled)
+
+    def _plans(self) -> _Plans:
+        plans = self._own_plan = self._own_plan or self._planned(self._transform)
+        return plans
+
+    def _samples(self, positions: Sequence[int]) -> list[Any]:
+        wanted = self._positions(positions)
+        if not len(wanted):
+            return []
+        plan, compiled = self._plans()
+        draws = fresh_draws(len(wanted))
+        with self._naming_damage(wanted):
+            rows = plan.render(self.source.read(wanted, compiled and len(wanted) > 1), wanted, draws)
+        plan.pipeline.arrange(rows, stack=False)
+        plan.pipeline.finish(rows, draws)
+        return plan.pipeline.samples(rows, {name: rows.values(name) for name in rows.columns})
 
     def _positions(self, positions: Any) -> np.ndarray:
         given, count = np.asarray(positions), len(self)

@@ -281,6 +281,7 @@ class RecordIter:
             given = dataset, options, self._opening, self._service
             revision, producer = None, Client(*given, self._threads, self.stats, self._pool())
         self._collator = Collator(options, producer.pipeline, self._keeps_filler)
+        self.stats.functions = producer.pipeline.function_seconds
         self._options, self.dataset, self._producer, self._revision = options, dataset, producer, revision
 
     def _reconnect(self, options: Options, dataset: Any) -> None:

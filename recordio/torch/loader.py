@@ -23,9 +23,16 @@ from recordio.loading.prefetch import Prefetcher
 from recordio.loading.stats import Stats
 from recordio.order import Chunks, LastBatch, Schedule
 from recordio.torch.processes import Processes
-from recordio.torch.tensors import GpuCopy, as_tensor, each_tensor, pinned_memory
+from recordio.torch.tensors import GpuCopy, each_tensor, pinned_memory
+from recordio.transforms.tensors import as_tensor
 
 _PREPARE = "loader = recordio.accelerate.prepare(accelerator, loader)"
+_NO_DATASET = (
+    "a Loader gives whole batches, and is no dataset for a DataLoader or a Trainer. Iterate over it, with "
+    "Loader(..., num_workers=2) if you need processes; it has state_dict() of its own. Under Accelerate "
+    f"write `{_PREPARE}`, and return that from a Trainer's get_train_dataloader(). Or give the framework "
+    "recordio.Dataset(source, transform)"
+)
 
 
 class Loader(Adapter):
@@ -129,12 +136,14 @@ class Loader(Adapter):
 
     def __getitem__(self, index: Any) -> NoReturn:
         """A `DataLoader`, or a trainer that takes this for a dataset, ends up here."""
-        raise RuntimeError(
-            "a Loader gives whole batches, and is no dataset for a DataLoader or a Trainer. Iterate over it, "
-            "with Loader(..., num_workers=2) if you need processes; it has state_dict() of its own. Under "
-            f"Accelerate write `{_PREPARE}`, and return that from a Trainer's get_train_dataloader(). "
-            "Or give the framework recordio.Dataset(source, transform)"
-        )
+        raise RuntimeError(_NO_DATASET)
+
+    def set_epoch(self, epoch: int, step: int | None = None) -> None:
+        # Accelerate's DataLoaders tell their dataset the epoch, and may fail obscurely before they index it.
+        accelerate = _accelerate()
+        if accelerate and getattr(accelerate.GradientState().active_dataloader, "dataset", None) is self:
+            raise RuntimeError(_NO_DATASET)
+        super().set_epoch(epoch, step)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._follow_ranks()
@@ -207,11 +216,8 @@ class Loader(Adapter):
         self.load_state_dict(state)
 
     def _check_not_accelerated(self) -> None:
-        accelerate = sys.modules.get("accelerate.state")
-        accelerated = (
-            accelerate and accelerate.is_initialized() and accelerate.PartialState().num_processes > 1
-        )
-        if accelerated and self.follows_ranks:
+        accelerate = _accelerate()
+        if self.follows_ranks and accelerate and accelerate.PartialState().num_processes > 1:
             raise RuntimeError(
                 "under an Accelerator of several processes, schedules and metrics would miscount these "
                 f"batches. Write `{_PREPARE}`, or deal them yourself with num_parts and part_index"
@@ -281,6 +287,12 @@ def _ranks() -> tuple[int, int]:
     if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
         return int(os.environ["WORLD_SIZE"]), int(os.environ["RANK"])
     return 1, 0
+
+
+def _accelerate() -> Any:
+    """The module of Accelerate's shared state, if the program has made an `Accelerator`."""
+    state = sys.modules.get("accelerate.state")
+    return state if state and state.is_initialized() else None
 
 
 def _named_in_full(device: Any) -> torch.device | None:

@@ -178,7 +178,7 @@ def _serve(connection: socket.socket, builder: BatchBuilder, collator: Collator,
             epoch, job = _receive(connection, BufferPool())
             _seed_globally(key_of(options.seed, epoch, job.start, options.part_index))
             render = partial(builder.render, replace(pace, ahead=_ParentsReadAhead(connection)), epoch)
-            stats.clear()
+            stats.clear_work()
             made = make_batches(render, collator, stats, job)
             made = [_portable(each) if isinstance(each, Exception) else each for each in made]
             try:

@@ -33,13 +33,6 @@ class GpuCopy:
         return pinned.to(self._device, non_blocking=True)
 
 
-def as_tensor(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    shareable = value.flags.writeable and min(value.strides, default=0) >= 0
-    return torch.from_numpy(value if shareable else value.copy())
-
-
 def each_tensor(function: Callable[[torch.Tensor], Any], values: Any) -> Any:
     return each_value(lambda value: function(value) if isinstance(value, torch.Tensor) else value, values)
 

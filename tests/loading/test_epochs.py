@@ -174,6 +174,8 @@ def test_stats_count_and_blame(ten):
     stats = batches.stats
     assert (stats.batches, stats.samples) == (3, 10) and stats.decoding >= 0.02 and stats.reading > 0
     stats.waiting, stats.working, stats.reading = 5, 1, 0
+    assert stats.limit == "<lambda>" and "<lambda> is a Python function" in str(stats)
+    stats.decoding += 100
     assert stats.limit == "decoding"
     stats.working = 500
     assert "The limit is the model." in str(stats)
