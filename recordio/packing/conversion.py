@@ -1,12 +1,12 @@
 """What becomes of an image's bytes on the way in: nothing, or decoding, cropping, resizing and encoding."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from recordio.images import codec, geometry, headers, kernels, opencv
+from recordio.images import codec, geometry, headers, kernels, limits, opencv, reference
 from recordio.images.codec import ImageError
 from recordio.images.pictures import Pictures
 from recordio.limits import MAX_PIXELS
@@ -54,6 +54,8 @@ class Reencoded:
     encoding: str = ".jpg"
     quality: int = 95  # For a PNG, the zlib level.
     mode: str = "RGB"
+    # For an image with more than 8 bits or with further bands. One that is kept becomes a PNG or a TIFF.
+    deep: Literal["keep", "refuse", "convert"] = "convert"
 
     decodes = True
     # The MCUs between restart markers, at which a loader may start to decode. They cost under 1% in size.
@@ -62,14 +64,47 @@ class Reencoded:
     def memory(self, data: bytes) -> Memory:
         header = headers.read(data, upright=False)
         pixels = min(self._rendered_pixels(header.width, header.height), MAX_PIXELS)
-        return Memory(3 * len(data) + _ENCODING_BYTES * pixels, _decoding_bytes(header))
+        each = 3 * header.bands * header.dtype.itemsize if self._is_deep(header) else 0
+        return Memory(3 * len(data) + max(each, _ENCODING_BYTES) * pixels, _decoding_bytes(header))
 
     def _rendered_pixels(self, width: int, height: int) -> int:
         width, height = self._resized(*(2 * [min(width, height)] if self.center_crop else (width, height)))
         return width * height
 
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
-        return list(self._convert(images, total))
+        deep = [self._is_deep(headers.read(data, upright=False)) for data in images]
+        return self._split(images, total, deep, self._as_stored)
+
+    def _is_deep(self, header: headers.Header) -> bool:
+        return self.deep != "convert" and (header.deep or header.multiband)
+
+    def _split(
+        self, images: Sequence[bytes], total: int, apart: list[bool], convert: Callable[[bytes], Outcome]
+    ) -> list[Outcome]:
+        """Each image that is `apart` goes to `convert`, and the others go through the kernels together."""
+        usual = self._convert([data for data, odd in zip(images, apart, strict=True) if not odd], total)
+        return [convert(data) if odd else next(usual) for data, odd in zip(images, apart, strict=True)]
+
+    def _as_stored(self, data: bytes) -> Outcome:
+        """With all its bits, and all its bands but alpha."""
+        try:
+            opened = codec.Opened(data)
+            header = opened.header
+            if self.deep == "refuse":
+                return ImageError(
+                    f"JPEG cannot hold its {header.colours} x {header.dtype} values a pixel; pass "
+                    "--encoding png to keep them, or --channels RGB or gray to make them bytes"
+                )
+            plan = self._plan(np.array([header.width]), np.array([header.height]))
+            pixels = int(plan.table[geometry.WIDTH, 0]) * int(plan.table[geometry.HEIGHT, 0])
+            if pixels > MAX_PIXELS:
+                return _too_large()
+            limits.require(pixels * header.colours * header.dtype.itemsize, limits.MAX_IMAGE_BYTES, "bytes")
+            values = opened.stored()[:, :, : header.colours]
+            resized = reference.render(values, plan.table[:, 0].tolist(), plan.filter, plan.fill, alpha=False)
+            return codec.encode(resized, "TIFF" if header.multiband else "PNG")
+        except ImageError as error:
+            return error
 
     def _convert(self, images: Sequence[bytes], total: int) -> Iterator[Outcome]:
         """`total` counts the whole job's images, which decides whether the kernels are worth loading."""
@@ -79,7 +114,7 @@ class Reencoded:
         kernels.expect(total, total * int(sizes.mean()))
         joined = np.frombuffer(b"".join(images), np.uint8)
         pictures = Pictures.encoded(joined, np.cumsum(sizes) - sizes, sizes, self.mode)
-        plan = self._plan(pictures)
+        plan = self._plan(pictures.widths, pictures.heights)
         too_large = plan.table[geometry.WIDTH] * plan.table[geometry.HEIGHT] > MAX_PIXELS
         plan.table[geometry.RESIZED_WIDTH : geometry.RESIZED_HEIGHT + 1, too_large] = 1
         plan.table[geometry.WIDTH : geometry.HEIGHT + 1, too_large] = 1
@@ -91,14 +126,12 @@ class Reencoded:
             else:
                 yield self._finish(pixels[:, :, [2, 1, 0, 3]] if self.mode == "RGBA" else pixels)
 
-    def _plan(self, pictures: Pictures, resize: bool = True) -> geometry.Geometry:
-        widths, heights = pictures.widths, pictures.heights
-        if self.center_crop:
-            widths = heights = np.minimum(widths, heights)
-        plan = geometry.Geometry.whole(*(self._resized(widths, heights) if resize else (widths, heights)))
-        plan.table[geometry.CROP_LEFT] = (pictures.widths - widths) // 2
-        plan.table[geometry.CROP_TOP] = (pictures.heights - heights) // 2
-        plan.table[geometry.CROP_WIDTH], plan.table[geometry.CROP_HEIGHT] = widths, heights
+    def _plan(self, widths: np.ndarray, heights: np.ndarray, resize: bool = True) -> geometry.Geometry:
+        crop = (np.minimum(widths, heights),) * 2 if self.center_crop else (widths, heights)
+        plan = geometry.Geometry.whole(*(self._resized(*crop) if resize else crop))
+        plan.table[geometry.CROP_LEFT] = (widths - crop[0]) // 2
+        plan.table[geometry.CROP_TOP] = (heights - crop[1]) // 2
+        plan.table[geometry.CROP_WIDTH], plan.table[geometry.CROP_HEIGHT] = crop
         return plan
 
     def _resized(self, widths: Any, heights: Any) -> tuple[Any, Any]:
@@ -142,17 +175,14 @@ class AsMXNet(Reencoded):
     def __call__(self, images: Sequence[bytes], total: int) -> list[Outcome]:
         # On gray and YCbCr JPEGs our decoder gives OpenCV's pixels, and is faster.
         same = [self.color == opencv.COLOUR and _is_gray_or_colour_jpeg(data) for data in images]
-        ours = self._convert([data for data, fast in zip(images, same, strict=True) if fast], total)
-        return [
-            next(ours) if fast else self._by_opencv(data) for data, fast in zip(images, same, strict=True)
-        ]
+        return self._split(images, total, [not fast for fast in same], self._by_opencv)
 
     def _rendered_pixels(self, width: int, height: int) -> int:
         """OpenCV resizes the whole decoded image, so both are held."""
         return super()._rendered_pixels(width, height) + (width * height if self.resize else 0)
 
-    def _plan(self, pictures: Pictures, resize: bool = False) -> geometry.Geometry:
-        return super()._plan(pictures, resize)
+    def _plan(self, widths: np.ndarray, heights: np.ndarray, resize: bool = False) -> geometry.Geometry:
+        return super()._plan(widths, heights, resize)
 
     def _by_opencv(self, data: bytes) -> Outcome:
         cv2 = opencv.cv2()

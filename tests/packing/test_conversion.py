@@ -3,7 +3,9 @@
 import re
 
 import numpy as np
+import pytest
 
+from recordio.images import codec
 from recordio.packing.conversion import AsMXNet, Reencoded
 from tests.support import decoded, encoded, picture
 
@@ -13,3 +15,25 @@ def test_restart_markers_change_no_pixel_and_im2rec_writes_none():
     (ours,), (mxnets,) = Reencoded()([original], 1), AsMXNet()([original], 1)
     assert [len(re.findall(b"\xff[\xd0-\xd7]", data)) for data in (ours, mxnets)] == [14, 0]
     assert np.array_equal(decoded(ours), decoded(mxnets))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "bands"),
+    [("uint16", 1), ("uint16", 3), ("int16", 1), ("float32", 1), ("uint8", 5), ("uint16", 13)],
+)
+def test_a_deep_image_keeps_its_values(dtype, bands):
+    levels = (np.arange(bands) * 7 + (200 if dtype == "uint8" else 20_001.25)).astype(dtype)
+    values = np.tile(levels, (20, 40, 1))
+    values[:, :10] = values[:, 30:] = 0
+    plain = encoded(picture(0))
+    deep, usual = Reencoded(10, center_crop=True, deep="keep")([codec.encode(values, "PNG"), plain], 2)
+    found = codec.decode_stored(deep)
+    assert found.dtype == dtype and np.array_equal(found, np.tile(levels, (10, 10, 1)))
+    assert [usual] == Reencoded(10, center_crop=True)([plain], 1)
+
+
+def test_a_deep_image_becomes_a_jpeg_only_when_asked():
+    data = codec.encode(np.full((8, 8, 1), 0x8000, np.uint16), "PNG")
+    (refused,), (converted,) = Reencoded(deep="refuse")([data], 1), Reencoded(deep="convert")([data], 1)
+    assert isinstance(refused, codec.ImageError) and "--encoding png" in str(refused)
+    assert (decoded(converted) == 128).all()
