@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
-from recordio.images import bands, codec, kernels, plain_png, reference
+from recordio.images import codec, kernels, plain_png, reference
 from recordio.images.geometry import HEIGHT, WIDTH, Geometry
 
 _PIXELS_A_CALL = 1 << 20  # Of what is decoded apart, about this much waits for the compiled resize.
@@ -29,34 +29,10 @@ class Pictures(ABC):
 
     @staticmethod
     def encoded(
-        data: np.ndarray,
-        starts: np.ndarray,
-        sizes: np.ndarray,
-        mode: str = "RGB",
-        upright: bool = True,
-        *,
-        drop_bands: bool = True,
+        data: np.ndarray, starts: np.ndarray, sizes: np.ndarray, mode: str = "RGB", upright: bool = True
     ) -> "Pictures":
-        """Byte ranges of one uint8 buffer, to become 8-bit pixels. Only their headers are read.
-
-        Unless `drop_bands`, a row is an error if it has further pages, or bands besides colour and alpha.
-        """
-        kind = EncodedPictures if drop_bands else _AllBands
-        return kind(data, starts, sizes, codec.MODES[mode], upright)
-
-    @staticmethod
-    def stored(
-        data: np.ndarray,
-        starts: np.ndarray,
-        sizes: np.ndarray,
-        channels: int,
-        dtype: DTypeLike,
-        upright: bool = True,
-        *,
-        widen: bool = False,
-    ) -> "Pictures":
-        """As `encoded`, but values are kept. An 8-bit row among deeper ones is an error, unless `widen`."""
-        return _Stored(data, starts, sizes, channels, upright, dtype, widen)
+        """Byte ranges of one uint8 buffer, to become 8-bit pixels. Only their headers are read."""
+        return EncodedPictures(data, starts, sizes, codec.MODES[mode], upright)
 
     @staticmethod
     def decoded(images: Sequence[np.ndarray | Image.Image], *, alpha: bool = True) -> "Pictures":
@@ -250,52 +226,6 @@ class EncodedPictures(Pictures):
             except codec.ImageError as error:
                 self.errors[row] = str(error)
         return None
-
-
-class _AllBands(EncodedPictures):
-    def open(self, data: bytes) -> codec.Opened:
-        opened = super().open(data)
-        if opened.header.multiband:
-            raise codec.ImageError(f"it has {opened.header.bands} bands, where {self.channels} are wanted")
-        return opened
-
-
-class _Stored(EncodedPictures):
-    def __init__(
-        self,
-        data: np.ndarray,
-        starts: np.ndarray,
-        sizes: np.ndarray,
-        channels: int,
-        upright: bool,
-        dtype: DTypeLike,
-        widen: bool,
-    ) -> None:
-        self._widen = widen
-        super().__init__(data, starts, sizes, channels, upright, dtype, alpha=False)
-
-    def open(self, data: bytes) -> codec.Opened:
-        opened = super().open(data)
-        stored, wanted = opened.header.dtype, self.dtype
-        if opened.header.deep:
-            # Integers and floats are on different scales.
-            if not np.can_cast(stored, wanted) or (stored.kind == "f") != (wanted.kind == "f"):
-                raise codec.ImageError(
-                    f"its values are {stored}, among images of {wanted}; depth=8 makes all bytes"
-                )
-        elif wanted != np.uint8 and not self._widen:
-            raise codec.ImageError(
-                f"it has 8 bits, among images of {wanted}; load all with depth=8, or depth=16"
-            )
-        return opened
-
-    def decode(self, opened: codec.Opened) -> np.ndarray:
-        header = opened.header
-        if header.deep or header.multiband or self.channels not in codec.MODES.values():
-            values = bands.fitted(opened.stored(), header.alpha, self.channels)
-        else:
-            values = codec.to_array(super().decode(opened))
-        return values.astype(self.dtype, copy=False) if header.deep else bands.widened(values, self.dtype)
 
 
 def decode_one(data: codec.Bytes, mode: str = "RGB", upright: bool = True) -> np.ndarray:

@@ -7,6 +7,7 @@ from PIL import Image, PngImagePlugin
 
 from recordio.images import codec, headers
 from recordio.images.codec import ImageError
+from recordio.images.deep import DeepPictures, OrdinaryPictures
 from recordio.images.geometry import FILTERS, Geometry
 from recordio.images.pictures import Pictures, decode_one
 from tests.images.support import (
@@ -72,7 +73,7 @@ def test_stored_values_are_kept_and_the_header_foretells_them(write, array, opti
     header, found = headers.read(data), codec.decode_stored(data)
     assert (header.height, header.width, header.bands, header.dtype) == (*array.shape, array.dtype)
     assert found.dtype == array.dtype and found.flags.writeable and np.array_equal(found, array)
-    pictures = Pictures.stored(*ranges_of([data]), header.bands, header.dtype)
+    pictures = DeepPictures(*ranges_of([data]), header.bands, header.dtype)
     assert np.array_equal(whole(pictures)[0], array) and not pictures.errors
     codec.check(data)
 
@@ -111,8 +112,8 @@ def test_full_size_pages_are_bands_and_previews_are_dropped():
     assert (headers.read(data).pages, headers.read(data).multiband) == (5, True)
     assert np.array_equal(codec.decode_stored(data), array)
     assert np.array_equal(decode_one(data, "L"), bands[0])
-    strict = Pictures.encoded(*ranges_of([data, tiff_of(bands[0], small)]), drop_bands=False)
-    assert strict.errors == {0: "it has 5 bands, where 3 are wanted"}
+    strict = OrdinaryPictures(*ranges_of([data, tiff_of(bands[0], small)]), 3, True)
+    assert list(strict.errors) == [0] and "5 full-size pages" in strict.errors[0]
     for other in values("u1", 1, 40, 40), values("u2", 1):
         with pytest.raises(ImageError, match="pages cannot be the bands"):
             codec.decode_stored(tiff_of(bands[0], other))
@@ -128,19 +129,19 @@ def test_bands_are_fitted_to_the_channels_or_refused():
         (3, [gray.repeat(3, 2), rgb, rgba[:, :, :3]]),
         (4, [np.dstack([gray] * 3 + [opaque]), np.dstack([rgb, opaque]), rgba]),
     ]:
-        pictures = Pictures.stored(*ranges_of(files), channels, np.uint16)
+        pictures = DeepPictures(*ranges_of(files), channels, np.uint16)
         assert all(map(np.array_equal, whole(pictures), wanted))
-        assert pictures.errors == {3: f"it has 5 bands, where {channels} are wanted"}
+        assert list(pictures.errors) == [3] and "it has 5 bands" in pictures.errors[3]
 
 
 def test_another_depth_among_deep_images_is_refused_or_widened(decoder):
     files = ranges_of([encoded(picture(0), "PNG"), encoded(picture(0)), tiff_of(values("f4", 3))])
-    errors = Pictures.stored(*files, 3, np.uint16).errors
+    errors = DeepPictures(*files, 3, np.uint16).errors
     assert len(errors) == 3 and all("depth=8" in error for error in errors.values())
     assert np.array_equal(
-        whole(Pictures.stored(*files, 3, np.uint16, widen=True))[0], picture(0) * np.uint16(257)
+        whole(DeepPictures(*files, 3, np.uint16, scale=True))[0], picture(0) * np.uint16(257)
     )
-    assert np.allclose(whole(Pictures.stored(*files, 3, np.float32, widen=True))[0], picture(0) / 255)
+    assert np.allclose(whole(DeepPictures(*files, 3, np.float32, scale=True))[0], picture(0) / 255)
 
 
 @pytest.mark.parametrize(("bands", "photometric"), [(1, "minisblack"), (3, "rgb")])
@@ -211,7 +212,7 @@ def test_values_wider_than_float32_survive_a_resize(dtype):
 
 def test_a_batch_of_deep_images_is_filled_and_normalised():
     array, mean, std = values("u2", 5), np.arange(5, dtype=np.float32), np.full(5, 65535, np.float32)
-    pictures = Pictures.stored(*ranges_of([tiff_of(array)] * 2), 5, np.uint16)
+    pictures = DeepPictures(*ranges_of([tiff_of(array)] * 2), 5, np.uint16)
     geometry = Geometry.whole(pictures.widths, pictures.heights)
     pictures.render_into(kept := np.empty((2, 5, 20, 36), np.uint16), geometry)
     pictures.render_into(floats := np.empty((2, 5, 20, 36), np.float32), geometry, mean, std)
