@@ -14,7 +14,6 @@ from recordio.images.compiled.jobs import (
     read_job,
     read_strided,
 )
-from recordio.images.compiled.jpeg.colour import convert
 from recordio.images.compiled.jpeg.frame import FRAME, lay_out
 from recordio.images.compiled.jpeg.huffman import LANES
 from recordio.images.compiled.jpeg.markers import UNSURE, read_header, read_orientation
@@ -22,7 +21,15 @@ from recordio.images.compiled.jpeg.sequential import DECODER, advance, reset, st
 from recordio.images.compiled.memory import address, call, record
 from recordio.images.compiled.output import finish_writes
 from recordio.images.compiled.planes import read_pixels
-from recordio.images.compiled.stages import STAGING, WORK_AREAS, finish, next_area, spare_area, stored_region
+from recordio.images.compiled.stages import (
+    STAGING,
+    WORK_AREAS,
+    coloured,
+    finish,
+    next_area,
+    spare_area,
+    stored_region,
+)
 from recordio.jit import Record, entry, kernel
 
 # The memory of a fixed size that a call needs. It starts as zeros, and is kept for its Huffman tables.
@@ -101,7 +108,7 @@ def _render_images(
                 read_strided(job.source, sources, jobs.PLACE, job.number)
                 planes = read_pixels(job, style.channels, next_area(staging))
             else:
-                planes = convert(frame, style.channels, next_area(staging), spare_area(staging))
+                planes = coloured(staging, frame, job, style)
             column = min(job.number, targets.shape[1] - 1)
             read_strided(job.target, targets, 0, column)
             job.target.address += job.number * targets[4, column]

@@ -8,12 +8,12 @@ from recordio.images.compiled.planes import Planes, new_planes, transpose_bytes
 from recordio.images.compiled.vectors import Vector, inline, load, store, to_bytes
 from recordio.jit import Record, kernel
 
-_STRIP = 64  # Pixels at a time.
+STRIP = 64  # Pixels at a time.
 
 
 @inline
 def _weighted(line: Vector, weight: Vector) -> Vector:
-    return load(line, np.uint8, _STRIP).astype(np.int32) * load(weight, np.int32)
+    return load(line, np.uint8, STRIP).astype(np.int32) * load(weight, np.int32)
 
 
 @inline
@@ -46,25 +46,34 @@ def _convolve(target: int, source: int, pitch: int, width: int, lines: int, taps
                 total = _sum(total, _weighted(line, weight))
                 weight += 4
             _store_pixels(target + x, total)
-            x += _STRIP
+            x += STRIP
         target += pitch
 
 
 @kernel
-def resize_axis(planes: Planes, axis: Record, vertical: bool, filter: int, area: int, spare: int) -> Planes:
-    """Resize into `area`. `spare` is one more area, for the weights and two strips."""
-    source, width, height, channels, pitch = planes
+def prepare_axis(axis: Record, filter: int, spare: int) -> int:
+    """Write the weights into an area, after room for two strips, and return their address."""
     # A strip has a line for each pixel of the axis, and some over for the transpose's rounding.
-    strip = spare
-    resized_strip = strip + (axis.needed_size + 32) * _STRIP
-    taps = resized_strip + (axis.seen_size + 32) * _STRIP
-    write_taps(axis, filter, taps, strip)
-    if vertical:
-        _convolve(area, source, channels * pitch, (channels - 1) * pitch + width, axis.seen_size, taps)
-        return Planes(area, width, axis.seen_size, channels, pitch)
-    out = new_planes(area, axis.seen_size, height, channels)
-    for line in range(0, height * channels, _STRIP):
-        transpose_bytes(strip, _STRIP, source + line * pitch, pitch, width, _STRIP)
-        _convolve(resized_strip, strip, _STRIP, _STRIP, out.width, taps)
-        transpose_bytes(area + line * out.pitch, out.pitch, resized_strip, _STRIP, _STRIP, out.width)
+    taps = spare + (axis.needed_size + 32 + axis.seen_size + 32) * STRIP
+    write_taps(axis, filter, taps, spare)
+    return taps
+
+
+@kernel
+def resize_down(planes: Planes, height: int, area: int, taps: int) -> Planes:
+    source, width, _, channels, pitch = planes
+    _convolve(area, source, channels * pitch, (channels - 1) * pitch + width, height, taps)
+    return Planes(area, width, height, channels, pitch)
+
+
+@kernel
+def resize_across(planes: Planes, width: int, area: int, taps: int, spare: int) -> Planes:
+    """Rounds the lines up to whole strips."""
+    source, old_width, height, channels, pitch = planes
+    strip, resized_strip = spare, spare + (old_width + 32) * STRIP
+    out = new_planes(area, width, height, channels)
+    for line in range(0, height * channels, STRIP):
+        transpose_bytes(strip, STRIP, source + line * pitch, pitch, old_width, STRIP)
+        _convolve(resized_strip, strip, STRIP, STRIP, width, taps)
+        transpose_bytes(area + line * out.pitch, out.pitch, resized_strip, STRIP, STRIP, width)
     return out

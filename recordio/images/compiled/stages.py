@@ -1,10 +1,11 @@
 """From an image's needed pixels to its place in the output: upright, resized, padded, mirrored."""
 
 from recordio.images.compiled.jobs import STRIDED, STYLE
+from recordio.images.compiled.jpeg.colour import convert, extend_chroma
 from recordio.images.compiled.memory import record, set_u8
 from recordio.images.compiled.output import write
 from recordio.images.compiled.planes import Planes, new_planes, transposed
-from recordio.images.compiled.resize import resize_axis
+from recordio.images.compiled.resize import STRIP, prepare_axis, resize_across, resize_down
 from recordio.jit import Record, kernel
 
 # Three areas of one size: two that the stages write to in turn, and a spare for their own use.
@@ -38,6 +39,33 @@ def stored_region(job: Record) -> tuple[int, int, int, int]:
 
 
 @kernel
+def _starts_vertically(job: Record, style: Record) -> bool:
+    """Each pass of a resize rounds to bytes, so their order shows in the result."""
+    shrink_x, shrink_y = job.x.crop_size - job.x.resized, job.y.crop_size - job.y.resized
+    return style.may_start_vertically > 0 and shrink_y > 0 and shrink_y > 2 * shrink_x
+
+
+@kernel
+def coloured(staging: Record, frame: Record, job: Record, style: Record) -> Planes:
+    """A decoded frame's region, for `finish`.
+
+    If its width is to be resized first, that is done here a strip at a time, while each is in the cache.
+    """
+    x, channels = job.x, min(style.channels, frame.header.components)
+    area, spare, rows = next_area(staging), spare_area(staging), STRIP // channels
+    extend_chroma(frame)
+    if job.orientation > 1 or x.resized == x.crop_size or _starts_vertically(job, style):
+        return convert(frame, 0, frame.height, channels, area)
+    out = new_planes(next_area(staging), x.seen_size, frame.height, channels)
+    taps = prepare_axis(x, style.filter, spare)
+    for row in range(0, frame.height, rows):
+        strip = convert(frame, row, min(rows, frame.height - row), channels, area)
+        resize_across(strip, out.width, out.address + row * channels * out.pitch, taps, spare)
+    x.crop_size = x.resized  # So that it is not resized again.
+    return out
+
+
+@kernel
 def finish(staging: Record, planes: Planes, job: Record, style: Record) -> None:
     x, y = job.x, job.y
     if job.orientation > 4:
@@ -49,15 +77,15 @@ def finish(staging: Record, planes: Planes, job: Record, style: Record) -> None:
         write(planes, staging.target, staging.style, flip_x > 0, flip_y > 0)
         planes = flipped
 
-    # Each pass rounds to bytes, so their order shows in the result.
-    shrink_x, shrink_y = x.crop_size - x.resized, y.crop_size - y.resized
-    vertical = style.may_start_vertically > 0 and shrink_y > 0 and shrink_y > 2 * shrink_x
+    vertical, spare = _starts_vertically(job, style), spare_area(staging)
     for _ in range(2):
         axis = y if vertical else x
         if axis.resized != axis.crop_size:
-            planes = resize_axis(
-                planes, axis, vertical, style.filter, next_area(staging), spare_area(staging)
-            )
+            taps = prepare_axis(axis, style.filter, spare)
+            if vertical:
+                planes = resize_down(planes, y.seen_size, next_area(staging), taps)
+            else:
+                planes = resize_across(planes, x.seen_size, next_area(staging), taps, spare)
         vertical = not vertical
 
     if planes.width < x.size or planes.height < y.size:

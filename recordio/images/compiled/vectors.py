@@ -141,6 +141,12 @@ def transpose(rows: Sequence[Vector]) -> list[Vector]:
     return list(rows)
 
 
+def multiply_couples(first: Vector, second: Vector) -> Vector:
+    """The products of int16 lanes, with each two neighbours added, as int32."""
+    products = first.astype(np.int32) * second.astype(np.int32)
+    return products[0::2] + products[1::2]
+
+
 def to_bytes(fixed: Vector, shift: int) -> Vector:
     """`(fixed >> shift).clip(0, 255)` as uint8, for int32 lanes and a shift of 16 or more."""
     return (fixed.view(np.int16)[1::2] >> shift - 16).clip(0, 255).astype(np.uint8)

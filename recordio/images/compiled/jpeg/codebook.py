@@ -20,13 +20,13 @@ _SETS = (_NAMES - _FIRST_SET) // _SET
 _SUBTABLES = 257  # For each DC or AC table: one for each symbol, at worst.
 
 # An entry is an int64 that decodes one symbol, and perhaps a short one before it, the lead. Its bytes are:
-TAKEN = 0  # uint8: the bits of both, or ELSEWHERE.
+TAKEN = 0  # int8: minus the bits of both, as a shift takes it. 0 if the code is in a subtable.
 ADVANCE = 1  # uint8: bytes from the last slot to this coefficient's.
 OFFSET = 2  # uint16: added to those bits, gives the coefficient. Or a subtable's number.
 LEAD_VALUE = 4  # uint16: with no lead, _NO_LEAD plus how many bits of the index matter.
 LEAD_ADVANCE = 6  # uint8
 SKIP = 7  # uint8: set in the slot's address, to reach the end of the block.
-ELSEWHERE = 0x80  # The code is in a subtable. Subtable 0 stands for codes that do not exist.
+_NO_CODE = 0  # It leads to subtable 0, which like the table STOP is never written, and so is full of this.
 _NO_LEAD = 0x4000  # Above any coefficient, so the inverse DCT reads a slot that holds it as zero.
 DC_MARK = 0xC000  # Added to a DC difference, to tell it from a name and from an AC coefficient.
 
@@ -34,7 +34,7 @@ _MAX_LEAD_RUN = 3  # Zeros before a lead.
 
 _DEFINITIONS = 2 * (17 + 256)
 CODEBOOK = record(
-    *("prepared", "victim"),
+    "victim",  # The set that was replaced last.
     entries=(np.int64, _NAMES + ((1 + 2 * _SETS * _SUBTABLES) << LONG_BITS)),
     definitions=(np.uint8, (_SETS, _DEFINITIONS)),  # The bytes that each set was built from.
     wanted=(np.uint8, _DEFINITIONS),
@@ -42,19 +42,20 @@ CODEBOOK = record(
 SUBTABLES_AT = 8 * _NAMES
 
 
+@inline
+def _set_four(at: Vector, entry: Vector) -> None:
+    store(at, load(at, np.int64, 4).like(entry))
+
+
 @kernel
 def _fill(at: int, count: int, entry: int) -> None:
-    for index in range(count):
-        set_i64(at + 8 * index, entry)
-
-
-@kernel
-def prepare(codebook: Record) -> None:
-    """Write the two tables that hold no code into a zeroed codebook."""
-    if not codebook.prepared:
-        codebook.prepared = True
-        _fill(address(codebook.entries), _TABLE, ELSEWHERE)
-        _fill(address(codebook.entries) + SUBTABLES_AT, 1 << LONG_BITS, ELSEWHERE)
+    """`count` is a power of two."""
+    if count < 4:
+        set_i64(at, entry)
+        set_i64(at + 8 * (count - 1), entry)
+    else:
+        for index in range(0, count, 4):
+            _set_four(at + 8 * index, entry)
 
 
 @kernel
@@ -106,7 +107,7 @@ def write_blank(block: Vector, number: Vector) -> None:
 def _build(entries: int, name: int, subtable: int, definition: int) -> bool:
     """False for a table that libjpeg refuses."""
     table, subtables, is_dc = entries + 8 * name, entries + SUBTABLES_AT, u8(definition) < 16
-    _fill(table, _TABLE, ELSEWHERE)
+    _fill(table, _TABLE, _NO_CODE)
     code, symbol = 0, definition + 17
     for length in range(1, 17):
         for _ in range(u8(definition + length)):
@@ -119,17 +120,17 @@ def _build(entries: int, name: int, subtable: int, definition: int) -> bool:
             for positive in range(signed + 1 if 1 << size <= MAX_COEFFICIENT + 1 else 0):
                 key, key_bits = code << signed | positive, length + signed
                 offset = is_dc * DC_MARK - (code << size) - (0 if positive else (1 << size) - 1)
-                entry = length + size | advance << 8 * ADVANCE | (offset & 0xFFFF) << 8 * OFFSET
+                entry = -(length + size) & 0xFF | advance << 8 * ADVANCE | (offset & 0xFFFF) << 8 * OFFSET
                 entry |= _NO_LEAD + key_bits << 8 * LEAD_VALUE | 2 << 8 * LEAD_ADVANCE | skip << 8 * SKIP
                 if key_bits <= SHORT_BITS:
                     spread = SHORT_BITS - key_bits
                     _fill(table + 8 * (key << spread), 1 << spread, entry)
                     continue
                 spread, link = 17 - key_bits, table + 8 * (key >> key_bits - SHORT_BITS)
-                if i64(link) == ELSEWHERE:  # Codes rise, so a subtable's come together.
+                if i64(link) == _NO_CODE:  # Codes rise, so a subtable's come together.
                     subtable += 1
-                    set_i64(link, ELSEWHERE | subtable << 8 * OFFSET)
-                    _fill(subtables + 8 * (subtable << LONG_BITS), 1 << LONG_BITS, ELSEWHERE)
+                    set_i64(link, subtable << 8 * OFFSET)
+                    _fill(subtables + 8 * (subtable << LONG_BITS), 1 << LONG_BITS, _NO_CODE)
                 index = subtable << LONG_BITS | key << spread & (1 << LONG_BITS) - 1
                 _fill(subtables + 8 * index, 1 << spread, entry)
             code, symbol = code + 1, symbol + 1
@@ -143,9 +144,9 @@ def _pair_up(pairs: int, singles: int) -> None:
     index = 0
     while index < _TABLE:
         lead = i64(singles + 8 * index)
-        lead_bits, lead_advance = lead & 0xFF, lead >> 8 * ADVANCE & 0xFF
+        lead_bits, lead_advance = -lead & 0xFF, lead >> 8 * ADVANCE & 0xFF
         left = SHORT_BITS - lead_bits
-        if left <= 0 or lead_advance > 2 * (_MAX_LEAD_RUN + 1) or lead >> 8 * SKIP:
+        if not 0 < left < SHORT_BITS or lead_advance > 2 * (_MAX_LEAD_RUN + 1) or lead >> 8 * SKIP:
             set_i64(pairs + 8 * index, lead)
             index += 1
             continue
@@ -153,7 +154,8 @@ def _pair_up(pairs: int, singles: int) -> None:
         leading = (bits + (lead >> 8 * OFFSET) & 0xFFFF) << 8 * LEAD_VALUE | lead_advance << 8 * LEAD_ADVANCE
         for rest in range(1 << left):
             last = i64(singles + 8 * (rest << lead_bits))
-            offset = (last >> 8 * OFFSET) - (bits << (last & 31)) & 0xFFFF
-            pair = (last & (0x7F << 8 * SKIP | 0xFFFF)) + (lead & 0xFFFF) | offset << 8 * OFFSET | leading
+            offset = (last >> 8 * OFFSET) - (bits << (-last & 31)) & 0xFFFF
+            pair = (last & (0x7F << 8 * SKIP | 0xFF00)) + (lead & 0xFF00) | last + lead & 0xFF
+            pair |= offset << 8 * OFFSET | leading
             set_i64(pairs + 8 * (index + rest), pair if 0 < last >> 8 * LEAD_VALUE & 0xFF <= left else lead)
         index += 1 << left

@@ -21,10 +21,10 @@ def _double_down(target: Vector, near: Vector, far: Vector, bias: Vector) -> Non
 
 @inline
 def _double_across(target: Vector, near: Vector, far: Vector, even_bias: Vector, odd_bias: Vector) -> None:
-    centre = 3 * _blend(near, far)
-    even = centre + _blend(near - 1, far - 1) + even_bias >> 4
-    odd = centre + _blend(near + 1, far + 1) + odd_bias >> 4
-    store(target, even | odd << 8)
+    """The two pixels that lie between each sample and the one before, of which the first is odd."""
+    before, sample = _blend(near - 1, far - 1), _blend(near, far)
+    odd, even = 3 * before + sample + odd_bias >> 4, 3 * sample + before + even_bias >> 4
+    store(target, odd | even << 8)
 
 
 def _to_rgb(luma: Vector, blue: Vector, red: Vector) -> list[Vector]:
@@ -55,9 +55,9 @@ def _chroma_row(chroma: Record, y: int, left: int, width: int, buffer: int) -> i
         far += chroma.pitch if y & 1 else -chroma.pitch
     if chroma.halved_across:
         even_bias, odd_bias = (8, 7) if chroma.halved_down else (4, 8)
-        for x in range(0, width // 2 + 1, _RUN):
+        for x in range(0, width // 2 + 2, _RUN):
             _double_across(buffer + 2 * x, near + x, far + x, even_bias, odd_bias)
-        return buffer + (left & 1)
+        return buffer + 1 + (left & 1)
     if chroma.halved_down:
         for x in range(0, width, _RUN):
             _double_down(buffer + x, near + x, far + x, 1 + (y & 1))
@@ -66,14 +66,9 @@ def _chroma_row(chroma: Record, y: int, left: int, width: int, buffer: int) -> i
 
 
 @kernel
-def convert(frame: Record, channels: int, area: int, spare: int) -> Planes:
-    """The frame's region as RGB or gray. A gray image stays one pframe, where it is."""
-    left, top, width, height = frame.left, frame.top, frame.width, frame.height
-    luma = frame.components[0]
-    first = luma.origin + top * luma.pitch + left
-    if frame.header.components == 1:
-        return Planes(first, width, height, frame.header.components, luma.pitch)
-    for index in range(1, 3):  # At the image's sides, the last sample is its own neighbour.
+def extend_chroma(frame: Record) -> None:
+    """At the image's sides, the last sample is its own neighbour."""
+    for index in range(1, frame.header.components):
         chroma = frame.components[index]
         if chroma.halved_across:
             for y in range(8 * chroma.down * frame.first_row, 8 * chroma.down * frame.stop_row):
@@ -82,11 +77,21 @@ def convert(frame: Record, channels: int, area: int, spare: int) -> Planes:
                     set_u8(line - 1, u8(line))
                 if frame.stop_column == frame.columns:
                     set_u8(line + chroma.width, u8(line + chroma.width - 1))
-    planes = new_planes(area, width, height, channels)
+
+
+@kernel
+def convert(frame: Record, first_row: int, height: int, channels: int, area: int) -> Planes:
+    """Some rows of the frame's region as RGB or gray. A gray image stays one plane, where it is."""
+    left, top, width, luma = frame.left, frame.top + first_row, frame.width, frame.components[0]
+    first = luma.origin + top * luma.pitch + left
+    if frame.header.components == 1:
+        return Planes(first, width, height, frame.header.components, luma.pitch)
+    buffer_size = (width + 191) & -64  # Two rows of chroma come first in the area.
+    planes = new_planes(area + 2 * buffer_size, width, height, channels)
     for y in range(height):
-        blue = _chroma_row(frame.components[1], top + y, left, width, spare)
-        red = _chroma_row(frame.components[2], top + y, left, width, spare + planes.pitch + 128)
-        line, target = first + y * luma.pitch, area + y * channels * planes.pitch
+        blue = _chroma_row(frame.components[1], top + y, left, width, area)
+        red = _chroma_row(frame.components[2], top + y, left, width, area + buffer_size)
+        line, target = first + y * luma.pitch, planes.address + y * channels * planes.pitch
         for x in range(0, width, _RUN):
             if channels == 3:
                 _write_rgb(target + x, planes.pitch, line + x, blue + x, red + x)

@@ -9,7 +9,6 @@ import numpy as np
 from recordio.images.compiled.jpeg.codebook import (
     ADVANCE,
     LEAD_ADVANCE,
-    LEAD_VALUE,
     LONG_BITS,
     OFFSET,
     SHORT_BITS,
@@ -17,7 +16,7 @@ from recordio.images.compiled.jpeg.codebook import (
     SUBTABLES_AT,
 )
 from recordio.images.compiled.jpeg.stream import window_at
-from recordio.images.compiled.memory import i8, rarely, set_u16, u8, u16
+from recordio.images.compiled.memory import i8, i32, rarely, set_u16, u8, u16
 from recordio.images.compiled.vectors import Vector, inline
 from recordio.jit import Record, inlined_kernel, kernel
 
@@ -25,34 +24,44 @@ LANES = 4
 
 
 @inline
-def _top(bits: Vector, count: Vector) -> Vector:
-    return (bits.astype(np.uint64) >> (count.like(0) - count & 63)).astype(np.int64)
+def _top(bits: Vector, minus_count: Vector) -> Vector:
+    return (bits.astype(np.uint64) >> (minus_count & 63)).astype(np.int64)
+
+
+@inline
+def _rotated(bits: Vector, minus_count: Vector) -> Vector:
+    """With the first bits moved to the end. Unlike a shift, this needs no negation."""
+    return _top(bits, minus_count) | bits << (minus_count.like(0) - minus_count & 63)
 
 
 @inlined_kernel
-def _step(entries: int, name: int, bits: int, slot: int) -> tuple[int, int]:
-    """Decode one or two symbols after `slot`. Returns the bits taken, negative to stop, and the last slot.
+def _step(entries: int, name: int, bits: int, bit: int, slot: int) -> tuple[int, int, int]:
+    """Decode one or two symbols after `slot`. Returns the next bit, the last slot, and the entry's TAKEN.
 
-    Whatever the bits, it moves on by 1 to 20 slots or to a block's end, so it cannot jump a block of STOP.
+    That is 0 to stop. Whatever the bits, a step takes 27 at most, and moves on by 1 to 20 slots or to a
+    block's end. So it cannot jump a block of STOP.
     """
-    entry = entries + 8 * (name + _top(bits, SHORT_BITS))
+    entry = entries + 8 * (name + _top(bits, -SHORT_BITS))
     taken, advance, skip = i8(entry), u8(entry + ADVANCE), u8(entry + SKIP)
-    if rarely(taken < 0):
-        index = (u16(entry + OFFSET) << LONG_BITS) + _top(bits << SHORT_BITS, LONG_BITS)
+    bit -= taken
+    if rarely(taken >= 0):
+        index = (u16(entry + OFFSET) << LONG_BITS) + _top(bits << SHORT_BITS, -LONG_BITS)
         entry = entries + SUBTABLES_AT + 8 * index
         taken, advance, skip = i8(entry), u8(entry + ADVANCE), u8(entry + SKIP)
-        if taken < 0:
-            return taken, slot
-    set_u16(slot + u8(entry + LEAD_ADVANCE), u16(entry + LEAD_VALUE))
+        if taken >= 0:
+            return bit, slot, 0
+        bit -= taken
+    values = i32(entry + OFFSET)  # With LEAD_VALUE, as loads are scarcer than shifts.
+    set_u16(slot + u8(entry + LEAD_ADVANCE), values >> 16)
     slot = slot + advance | skip
-    set_u16(slot, _top(bits, taken) + u16(entry + OFFSET))
-    return taken, slot
+    set_u16(slot, _top(bits, taken) + values)
+    return bit, slot, taken
 
 
 @inlined_kernel
 def _turn(entries: int, bit: int, slot: int) -> tuple[int, int, bool]:
-    taken, slot = _step(entries, u16(slot + 2), window_at(bit), slot)
-    return (bit, slot, True) if taken < 0 else (bit + taken, slot, False)
+    bit, slot, taken = _step(entries, u16(slot + 2), window_at(bit), bit, slot)
+    return bit, slot, taken >= 0
 
 
 @kernel
@@ -99,10 +108,10 @@ def decode_alone(entries: int, lane: Record) -> None:
         name = u16(slot + 2)
         while True:
             window = window_at(bit)
-            taken, slot = _step(entries, name, bits, slot)
-            if taken < 0:
+            bit, slot, taken = _step(entries, name, bits, bit, slot)
+            if taken >= 0:
                 lane.stream.bit, lane.slot = bit, slot
                 return
-            bit, bits = bit + taken, window << taken
+            bits = _rotated(window, taken)
             if u16(slot + 2) != name:
                 break

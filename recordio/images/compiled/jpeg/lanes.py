@@ -143,16 +143,22 @@ def close_band(lane: Record, frame: Record, queue: np.ndarray) -> bool:
 @kernel
 def _sum_dc(lane: Record, index: int, component: Record, mcu_bytes: int) -> bool:
     """Add up the DC differences. False if one is missing, since a run of zeros overshot the block before."""
-    dc, size, marks = lane.dc[index], component.across * component.down * BLOCK, 0
+    dc, blocks, marks = lane.dc[index], component.across * component.down, 0
     block, end = lane.blocks + component.offset, lane.blocks_end
-    stop = block + size
     while block < end:
-        difference = u16(block) - DC_MARK
-        marks |= difference + MAX_COEFFICIENT
-        dc += difference
-        set_u16(block, dc)
-        block += BLOCK
-        if block == stop:
-            block, stop = block + mcu_bytes - size, stop + mcu_bytes
+        dc, marks = _add_difference(block, dc, marks)
+        if blocks > 1:
+            dc, marks = _add_difference(block + BLOCK, dc, marks)
+        if blocks > 2:
+            dc, marks = _add_difference(block + 2 * BLOCK, dc, marks)
+            dc, marks = _add_difference(block + 3 * BLOCK, dc, marks)
+        block += mcu_bytes
     lane.dc[index] = dc
     return 0 <= marks <= 2 * MAX_COEFFICIENT + 1
+
+
+@inlined_kernel
+def _add_difference(block: int, dc: int, marks: int) -> tuple[int, int]:
+    difference = u16(block) - DC_MARK
+    set_u16(block, dc + difference)
+    return dc + difference, marks | difference + MAX_COEFFICIENT

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recordio.images.compiled.jpeg.codebook import CODEBOOK, prepare
+from recordio.images.compiled.jpeg.codebook import CODEBOOK
 from recordio.images.compiled.jpeg.huffman import LANES, decode_alone, decode_together
 from recordio.images.compiled.jpeg.lanes import (
     LANE,
@@ -26,7 +26,6 @@ DECODER = record("busy", codebook=CODEBOOK, lanes=(LANE, LANES), order=(np.int64
 
 @kernel
 def reset(decoder: Record) -> None:
-    prepare(decoder.codebook)
     for index in range(LANES):
         decoder.order[index] = index
 
