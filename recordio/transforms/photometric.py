@@ -96,9 +96,12 @@ class Grayscale(Transform):
         return self.num_output_channels
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        if canvas.channels == self.num_output_channels:
+        channels = canvas.channels
+        if channels == 3:
             operate(canvas, [[operations.GRAY]] * len(canvas))
-        else:
+        if (channels, self.num_output_channels) == (3, 1):
+            canvas.map(lambda item: np.asarray(item)[:, :, :1].copy())
+        elif channels != self.num_output_channels:
             mode = "L" if self.num_output_channels == 1 else "RGB"
             canvas.map(lambda item: as_pillow(item).convert("L").convert(mode))
 

@@ -11,12 +11,12 @@ import numpy as np
 from recordio.fields.base import Fields
 from recordio.fields.rows import annotation_names
 from recordio.randomness import Dice, Draws, RowDice
-from recordio.transforms import arguments, operations
+from recordio.transforms import arguments, chaining, operations
 from recordio.transforms.autoaugment_tables import LEARNED
 from recordio.transforms.base import Size
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet
-from recordio.transforms.operating import Operator, operate
+from recordio.transforms.operating import Operator
 from recordio.transforms.operations import Kind, Operation, Plans
 
 _MOVES = ("ShearX", "ShearY", "TranslateX", "TranslateY", "Rotate")
@@ -180,36 +180,19 @@ class AugMix(_Graded):
 
     def choose(self, dice: RowDice) -> _Choices:
         names = np.array([*_MOVES, *_TONES, *(_BLENDS if self.all_ops else ())])
-        done = chain_turns(dice, self.chain_depth)
+        done = chaining.turns(dice, self.chain_depth)
         drawn = dice.below([len(names), self.severity] * len(done), done.repeat(2, axis=0))
         return names[drawn[::2]], drawn[1::2], done
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        mix_chains(self, canvas, draws, self.mixture_width, self._mix)
+        chaining.mix(self, canvas, draws, self.mixture_width, self._mix)
 
-    def _mix(self, original: np.ndarray, dice: Dice, *chains: np.ndarray) -> np.ndarray:
-        kept, changed = dirichlet(dice, self.alpha, 2)
-        mixture = original * np.float32(kept)
-        for chain, share in zip(chains, dirichlet(dice, self.alpha, len(chains)), strict=True):
-            mixture += chain * np.float32(changed * share)
-        return mixture.astype(np.uint8)
-
-
-def chain_turns(dice: RowDice, depth: int) -> np.ndarray:
-    """bool[turns, images]: `depth` turns for each image or, if that is not above 0, from 1 to 3."""
-    return np.ones((depth, len(dice)), bool) if depth > 0 else np.arange(3)[:, None] <= dice.below([3])
-
-
-def mix_chains(
-    policy: Policy, canvas: Canvas, draws: Draws, count: int, mix: Callable[..., np.ndarray]
-) -> None:
-    """Replace each image by `mix(pixels, dice, *chains)`, a chain being the pixels through one plan."""
-    canvas.planar()  # As the kernels leave the chains, so that adding them up transposes nothing.
-    chains = [Canvas(list(canvas.items())) for _ in range(count)]
-    for number, chain in enumerate(chains):
-        operate(chain, policy.plans(chain, draws.branch(number)), policy.fill)
-    arrays = ([np.atleast_3d(np.asarray(item)) for item in chain.items()] for chain in chains)
-    canvas.map(mix, draws.dice(), *arrays)
+    def _mix(self, images: np.ndarray, chains: list[np.ndarray], dice: list[Dice]) -> None:
+        weights = []
+        for own in dice:
+            kept, changed = dirichlet(own, self.alpha, 2)
+            weights.append([kept, *(changed * share for share in dirichlet(own, self.alpha, len(chains)))])
+        chaining.add_up([images, *chains], np.array(weights, np.float32))
 
 
 @cache

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from recordio.randomness import Dice, Draws, RowDice
-from recordio.transforms import arguments, operations
+from recordio.transforms import arguments, chaining, operations
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet
 from recordio.transforms.operating import non_negative
 from recordio.transforms.operations import Operation, Plans
-from recordio.transforms.policies import Policy, chain_turns, mix_chains
+from recordio.transforms.policies import Policy
 from recordio.transforms.timm_operations import MOVES, OPERATIONS, Drawn
 
 Step = tuple[str, float, float]  # An operation's name in timm, its probability, and its magnitude.
@@ -160,26 +160,26 @@ class TimmAugMix(_TimmPolicy):
         self.blended = bool(self.blended)
 
     def choose(self, dice: RowDice) -> np.ndarray:
-        done = chain_turns(dice, self.chain_depth)
+        done = chaining.turns(dice, self.chain_depth)
         return np.where(done, dice.below([len(self.ops)] * len(done)), -1)
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
-        mix_chains(self, canvas, draws, self.mixture_width, self._mix)
+        chaining.mix(self, canvas, draws, self.mixture_width, self._mix)
 
-    def _mix(self, pixels: np.ndarray, dice: Dice, *chains: np.ndarray) -> np.ndarray:
-        shares = np.array(dirichlet(dice, self.alpha, len(chains)), np.float32)
-        changed = np.float32(dirichlet(dice, self.alpha, 2)[0])
+    def _mix(self, images: np.ndarray, chains: list[np.ndarray], dice: list[Dice]) -> None:
+        shares = np.array([dirichlet(own, self.alpha, len(chains)) for own in dice], np.float32)
+        changed = np.array([dirichlet(own, self.alpha, 2)[0] for own in dice], np.float32)
         if not self.blended:
-            mixture = sum(chain * share for chain, share in zip(chains, shares, strict=True))
-            return _blend(pixels, np.minimum(mixture, 255).astype(np.uint8), changed)
+            chaining.add_up(chains, shares)
+            chaining.blend(images, chains[0], changed)
+            return
         # Each later blend dilutes the earlier ones, so their factors are worked out from the last.
-        factors, left = [], np.float32(1)
-        for share in shares[::-1] * changed:
-            factors.append(share / left if left > 0 else left)
+        factors, left = [], np.ones_like(changed)
+        for share in shares.T[::-1] * changed:
+            factors.append(np.minimum(share / np.maximum(left, 1e-30), 1))
             left *= 1 - factors[-1]
         for chain in chains:
-            pixels = _blend(pixels, chain, factors.pop())
-        return pixels
+            chaining.blend(images, chain, factors.pop())
 
 
 def from_timm(given: Any) -> Policy | None:
@@ -244,9 +244,3 @@ def _steps(given: Any) -> tuple[Step, ...]:
     if not steps:
         raise ValueError("a list of operations needs at least one")
     return tuple(steps)
-
-
-def _blend(first: np.ndarray, second: np.ndarray, factor: np.float32) -> np.ndarray:
-    """As `Image.blend`."""
-    base = first.astype(np.float32)
-    return (base + factor * (second - base)).clip(0, 255).astype(np.uint8)

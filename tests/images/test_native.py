@@ -77,6 +77,7 @@ def compiles(**options):
         "recordio.images.compiled.levels",
         "recordio.images.compiled.unfiltering",
         *(f"recordio.transforms.compiled.{name}" for name in ("tones", "warps", "blurs", "box_blurs")),
+        "recordio.transforms.compiled.mixtures",
         SMALL,
     ],
 )

@@ -1,6 +1,7 @@
 """The augmentations, inside a loader."""
 
 import dataclasses
+import json
 import pickle
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 from recordio import Dataset, EncodedImage, Mask, NoOpCollate, RecordIter, Writer
 from recordio import transforms as T
 from recordio.fields.coordinates import BoxesField
+from recordio.loading.options import Options
+from recordio.loading.requests import options_from_data, options_to_data
 from recordio.randomness import Dice, Draws
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet, noise
@@ -16,6 +19,7 @@ from tests.support import contents, encoded, numbered, picture
 
 NORMALIZE = T.Normalize([0.5, 0.4, 0.3], [0.2, 0.3, 0.4])
 MIXERS = [T.MixUp(num_classes=21), T.CutMix(num_classes=21)]
+TIMM_OPS = [("Rotate", 0.5, 9), ("SolarizeAdd", 1, 5), ("GaussianBlurRand", 0.8, 7)]
 EACH = [
     T.ColorJitter(0.4, 0.4, 0.4, 0.1),
     T.RandomGrayscale(0.5),
@@ -26,6 +30,17 @@ EACH = [
     T.RandAugment(fill=(1, 2, 3)),
     T.TrivialAugmentWide(interpolation=T.InterpolationMode.BICUBIC),
     T.AugMix(),
+    T.GaussianBlur(None),
+    T.RandomPhotometricDistort(),
+    T.RandomChannelPermutation(),
+    T.RandomSolarize(128),
+    T.RandomPosterize(3),
+    T.RandomAdjustSharpness(2),
+    T.RandomEqualize(),
+    T.TimmRandAugment(TIMM_OPS, weights=[1, 2, 3], magnitude_std=float("inf")),
+    T.TimmAutoAugment([TIMM_OPS[:1], TIMM_OPS[1:]], magnitude_std=0.5),
+    T.TimmAugMix(TIMM_OPS),
+    T.TimmAugMix(TIMM_OPS, blended=True),
     T.RandomErasing(value="random"),
     T.RandomApply([T.ColorJitter(0.5), T.GaussianBlur(3)]),
     T.RandomChoice([T.RandomRotation(20), [T.RandAugment(), T.RandomVerticalFlip()]], p=[1, 3]),
@@ -82,7 +97,9 @@ def test_a_samples_pixels_depend_only_on_seed_epoch_and_slot(photos, step, monke
 
 @pytest.mark.parametrize("step", [*EACH, *MIXERS, T.RandomChoice(MIXERS)], ids=named)
 def test_a_transform_is_made_again_from_its_fields(photos, step):
-    for again in (dataclasses.replace(step), pickle.loads(pickle.dumps(step))):
+    sent = json.dumps(options_to_data(Options(batch_size=1, transform=step), {}), allow_nan=False)
+    (served,) = options_from_data(json.loads(sent)).transform
+    for again in (dataclasses.replace(step), pickle.loads(pickle.dumps(step)), served):
         assert again == step
         np.testing.assert_array_equal(images(photos, again), images(photos, step))
 
@@ -104,7 +121,7 @@ def test_images_of_different_sizes(tmp_path, monkeypatch, decoder):
     with Writer(tmp_path / "a.rec") as out:
         for number in range(9):
             out.write_image(encoded(picture(number, 20 + number, 30 - number), "PNG"))
-    steps = [T.RandAugment(), T.Resize((8, 8))]
+    steps = [T.RandAugment(), T.RandomApply([T.GaussianBlur(5)]), T.AugMix(), T.Resize((8, 8))]
     monkeypatch.setenv("RECORDIO_DECODER", "pillow")
     expected = images(tmp_path / "a.rec", steps, 1)
     monkeypatch.setenv("RECORDIO_DECODER", decoder)
@@ -234,6 +251,29 @@ def test_beta_has_the_right_moments(alpha):
     assert shares.var() == pytest.approx(1 / (8 * alpha + 4), rel=0.06)
 
 
+def test_dice_for_all_rows_are_each_rows_dice():
+    draws, done = Draws(np.arange(50, dtype=np.uint64)), np.arange(150).reshape(3, 50) % 7 > 2
+    together, limits = draws[:].row_dice(), [2**32 - 1, 14, 2]
+    shares, picks, orders = together.uniform(2), together.below(limits, done), together.orders(4)
+    for row, dice in enumerate(draws.dice()):
+        assert shares[:, row].tolist() == [dice.uniform(), dice.uniform()]
+        assert picks[done[:, row], row].tolist() == [
+            dice.below(limits[at]) for at in np.flatnonzero(done[:, row])
+        ]
+        dice.shuffle(order := [0, 1, 2, 3])
+        assert orders[:, row].tolist() == order
+
+
+def test_a_threshold_after_a_conversion_is_on_its_scale(photos):
+    expected = images(photos, [T.RandomSolarize(128, 1), T.ToTensor()])
+    for step in T.RandomSolarize(0.5, 1), T.RandomApply([[T.RandomSolarize(0.5, 1), T.RandomInvert(0)]], 1):
+        np.testing.assert_array_equal(images(photos, [T.ToTensor(), step]), expected)
+    unscaled = images(photos, [T.ToDtype("float32"), T.RandomSolarize(128, 1)])
+    np.testing.assert_array_equal(unscaled, images(photos, T.RandomSolarize(128, 1)))
+    with pytest.raises(ValueError, match="divide the threshold by 255"):
+        images(photos, [T.ToTensor(), T.RandomSolarize(128)])
+
+
 def test_noise_is_standard_normal():
     values = noise(Dice(0), (3, 201, 199), np.dtype(np.float32))
     assert (values.mean(), values.std(), (values**4).mean()) == pytest.approx((0, 1, 3), abs=0.05)
@@ -245,6 +285,10 @@ def test_noise_is_standard_normal():
         (lambda: T.ColorJitter(hue=0.6), "hue lies between"),
         (lambda: T.ColorJitter(-1), "at least 0"),
         (lambda: T.GaussianBlur(4), "odd"),
+        (lambda: T.GaussianBlur(None, 1e9), "at most"),
+        (lambda: T.RandomPosterize(9), "from 0 to 8"),
+        (lambda: T.RandomSolarize(float("nan")), "from 0 up"),
+        (lambda: T.RandomAdjustSharpness(-1), "from 0 up"),
         (lambda: T.RandomRotation(-5), "low <= high"),
         (lambda: T.RandomRotation(5, "lanczos"), "nearest, bilinear, bicubic, not"),
         (lambda: T.RandAugment(magnitude=31), "from 0 to 30"),

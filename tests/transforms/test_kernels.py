@@ -1,5 +1,7 @@
 """The compiled operations against Pillow, and that transforms reach them."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from PIL import Image
 
 from recordio import RecordIter, native
 from recordio import transforms as T
+from recordio.buffers import BufferPool
 from recordio.images import reference
 from recordio.transforms import operations
 from recordio.transforms.canvas import Canvas
@@ -17,6 +20,7 @@ from tests.support import numbered, picture
 
 FILTERS = st.sampled_from(operations.WARPING_FILTERS)
 BLENDS = (Kind.BRIGHTNESS, Kind.CONTRAST, Kind.SATURATION, Kind.SHARPNESS)
+FENCE = 1 << 14
 MODULES = ("tones", "warps", "blurs", "box_blurs")
 
 
@@ -96,9 +100,34 @@ def test_blurs_round_as_without_the_kernels(shape):
 @pytest.mark.parametrize("name", MODULES)
 def test_a_self_check_notices_a_pillow_that_differs(name, monkeypatch):
     module = native.load(f"recordio.transforms.compiled.{name}")
+    with monkeypatch.context() as patch:
+        patch.setattr(operations, "with_pillow", lambda image, *_: image)
+        assert not module.self_check()
     assert module.self_check()
-    monkeypatch.setattr(operations, "with_pillow", lambda image, *_: image)
-    assert not module.self_check()
+
+
+def test_the_blurs_check_tells_orders_of_rounding_apart(monkeypatch):
+    blurs = native.load("recordio.transforms.compiled.blurs")
+    found = blurs._grouping
+    monkeypatch.setattr(blurs, "_grouping", found)
+    monkeypatch.setattr(blurs, "_GROUPINGS", [each for each in blurs._GROUPINGS if each != found])
+    assert not blurs.self_check()
+
+
+@given(st.data(), st.integers(1, 130), st.integers(1, 40), st.sampled_from([1, 3]))
+def test_nothing_is_written_outside_an_image_or_the_scratch_memory(data, width, height, channels):
+    lent = []
+
+    def fenced(pool, shape):
+        memory = np.full(math.prod(shape) + 2 * FENCE, 0xA5, np.uint8)
+        lent.append(memory)
+        return memory[FENCE:-FENCE].reshape(shape)
+
+    plan = data.draw(st.lists(operations_for(width, height), min_size=3, max_size=6))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BufferPool, "empty", fenced)
+        operate(Canvas([picture(0, width, height)[:, :, :channels]]), [[operations.INVERT, *plan]])
+    assert lent and all((memory[:FENCE] == 0xA5).all() and (memory[-FENCE:] == 0xA5).all() for memory in lent)
 
 
 def test_images_with_no_margins_are_refused():
@@ -106,7 +135,7 @@ def test_images_with_no_margins_are_refused():
         native.load("recordio.transforms.compiled.tones"),
         operations.as_table([[operations.GRAY]]),
     )
-    with pytest.raises(ValueError, match="cannot put"):
+    with pytest.raises(ValueError, match="cannot take"):
         module.run(np.zeros((1, 3, 8, 8), np.uint8), table, (0,))
 
 

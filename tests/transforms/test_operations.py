@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from recordio import transforms as T
 from recordio.transforms import operating, operations, policies
@@ -50,6 +50,28 @@ def test_every_operation_at_every_level_is_torchvisions(decoder, name, filter, m
                 )
                 found = operated(image, [ours.operation(operation, level, sign, (height, width))], ours.fill)
                 assert np.array_equal(found, expected), (operation, level, sign)
+
+
+def test_a_blur_with_no_kernel_size_is_pillows(decoder):
+    image = Image.fromarray(picture(2))
+    for sigma in (0.3, 1.7, 16, 40):
+        assert T.GaussianBlur(None, sigma)(image) == image.filter(ImageFilter.GaussianBlur(sigma))
+
+
+def test_photometric_distortion_has_torchvisions_outcomes(decoder):
+    v2 = pytest.importorskip("torchvision.transforms.v2")
+    pytest.importorskip("torch").manual_seed(0)
+    image, rng = Image.fromarray(picture(2, 16, 16)), np.random.default_rng(0)
+    fixed = {
+        "brightness": (0.75, 0.75),
+        "contrast": (1.5, 1.5),
+        "saturation": (2, 2),
+        "hue": (0.25, 0.25),
+        "p": 1,
+    }
+    ours, theirs = T.RandomPhotometricDistort(**fixed), v2.RandomPhotometricDistort(**fixed)
+    outcomes = {ours(image, rng).tobytes() for _ in range(150)}
+    assert len(outcomes) == 2 * 6 and outcomes == {theirs(image).tobytes() for _ in range(150)}
 
 
 def test_the_policies_choose_among_torchvisions_operations():

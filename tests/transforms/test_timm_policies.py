@@ -55,7 +55,7 @@ def test_each_operation_has_timms_outcomes(decoder, name, gray):
 
 
 @pytest.mark.parametrize("blended", [False, True])
-def test_augmix_mixes_as_timm_does(monkeypatch, blended):
+def test_augmix_mixes_as_timm_does(decoder, monkeypatch, blended):
     pixels, shares = picture(1), {3: [0.21, 0.33, 0.46], 2: [0.63, 0.37]}
     monkeypatch.setattr(timm_policies, "dirichlet", lambda dice, alpha, count: shares[count])
     monkeypatch.setattr(np.random, "dirichlet", lambda alphas: shares[3])

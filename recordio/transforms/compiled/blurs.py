@@ -13,8 +13,10 @@ from recordio.transforms.compiled.emitting import Variable, constant, copy, floa
 from recordio.transforms.operations import LEAST_WEIGHT, Kind
 
 _RUN = 32  # Pixels at a time, in each of two rows.
-# OpenCV takes the values of a row in groups of these sizes, with fused multiply-adds, and the rest without.
-_GROUP_ACROSS, _GROUP_DOWN = 32, 8
+# OpenCV takes a row's values in whole vectors with fused multiply-adds, and the rest perhaps without. These
+# are the vectors' lengths across and down: with AVX2, with NEON, and where its compiler fuses the rest too.
+_GROUPINGS = (32, 8), (16, 4), (1, 1)
+_grouping = _GROUPINGS[0]  # The installed OpenCV's, once `self_check` has found it.
 
 
 def _runs(width: Vector, fused_width: Vector) -> Iterator[tuple[Vector, bool]]:
@@ -120,17 +122,10 @@ def _mirror(distance: int, size: int) -> int:
 
 
 @kernel
-def _blur(
-    plane: int,
-    step: int,
-    channels: int,
-    height: int,
-    width: int,
-    sigma: float,
-    reach_x: int,
-    reach_y: int,
-    scratch: int,
-) -> None:
+def _blur(plane: int, step: int, channels: int, height: int, width: int, numbers: int, scratch: int) -> None:
+    """`numbers` is the address of five floats: sigma, the taps each way, and a grouping."""
+    sigma, reach_x, reach_y = f64(numbers), int(f64(numbers + 8)) // 2, int(f64(numbers + 16)) // 2
+    group_x, group_y = int(f64(numbers + 24)), int(f64(numbers + 32))
     margin, pitch = 4 * max(reach_x, reach_y) + 64 & -64, 4 * (width + 2 * _RUN - 1 & -_RUN) + 64
     across, down, mirrors = scratch + margin, scratch + 3 * margin, scratch + 4 * margin
     radius_x, radius_y = _weigh(across, sigma, reach_x, mirrors), _weigh(down, sigma, reach_y, mirrors)
@@ -140,8 +135,8 @@ def _blur(
     rows = lines + 4 * line_size + radius_y * pitch
     for channel in range(channels):
         first, values = plane + channel * step, width * channels
-        fused_x = ((values & -_GROUP_ACROSS) - channel + channels - 1) // channels
-        fused_y = ((values & -_GROUP_DOWN) - channel + channels - 1) // channels
+        fused_x = ((values & -group_x) - channel + channels - 1) // channels
+        fused_y = ((values & -group_y) - channel + channels - 1) // channels
         # Rows are widened a turn early, since reading across values just written would stall.
         for y in range(0, height + 2, 2):
             for ahead in range(y, min(y + 2, height)):
@@ -165,8 +160,8 @@ def _run(images: np.ndarray, table: np.ndarray, fill: int, scratch: int) -> None
         plane, step = address(images) + row * images.strides[0], images.strides[1]
         for turn in range(table.shape[1]):
             if int(table[row, turn, 0]) == Kind.BLUR:
-                sigma, across, down = table[row, turn, 1], int(table[row, turn, 2]), int(table[row, turn, 3])
-                _blur(plane, step, channels, height, width, sigma, across // 2, down // 2, scratch)
+                numbers = address(table) + row * table.strides[0] + turn * table.strides[1] + 8
+                _blur(plane, step, channels, height, width, numbers, scratch)
 
 
 _kernel = entry(_run, calling.SIGNATURE)
@@ -176,10 +171,25 @@ def run(images: np.ndarray, table: np.ndarray, colour: tuple[int, ...]) -> None:
     height, width = images.shape[2:]
     taps = int(table[table[:, :, 0] == Kind.BLUR, 2:4].max(initial=1))
     margin, pitch = 2 * taps + 64, 4 * (width + 2 * _RUN) + 64
+    table = table.copy()
+    table[:, :, 4:6] = _grouping
     calling.call(_kernel, images, table, colour, 15 * margin + (height + taps + 5) * pitch)
 
 
 def self_check() -> bool:
-    return calling.agrees_with_pillow(
-        run, [(Kind.BLUR, 0.3, 23, 23), (Kind.BLUR, 2, 23, 5), (Kind.BLUR, 1, 3, 9)]
-    )
+    """On stripes that blur to halfway between two bytes, where any other order of sums would show."""
+    global _grouping
+    y, x, channel = np.ogrid[:40, :47, :3]
+    swing = (y * y + 7 * channel) % 40
+    stripes = (3 * y + 50 + channel + np.where(x % 2, swing + 1, -swing)).astype(np.uint8)
+    checked = [
+        (Kind.BLUR, 0.3, 23, 23),
+        (Kind.BLUR, 1.9, 23, 9),
+        (Kind.BLUR, 2, 23, 23),
+        (Kind.BLUR, 1, 3, 5),
+    ]
+    for grouping in _GROUPINGS:
+        _grouping = grouping
+        if calling.agrees_with_pillow(run, checked, stripes):
+            return True
+    return False

@@ -17,19 +17,25 @@ SIGNATURE = types.uint8[:, :, :, :], types.float64[:, :, ::1], types.int64, type
 Run = Callable[[np.ndarray, np.ndarray, tuple[int, ...]], None]
 
 
+def check_images(images: np.ndarray, count: int) -> None:
+    """They must come from `stacked.empty_planes`, as whole vectors are read and written."""
+    if not stacked.has_margins(images) or images.shape[1] not in (1, 3) or len(images) != count:
+        raise ValueError(f"the kernels cannot take an array of shape {images.shape} for {count} images")
+
+
 def call(kernel: Any, images: np.ndarray, table: np.ndarray, colour: tuple[int, ...], nbytes: int) -> None:
-    """Change `images` in place. They come from `stacked.empty_planes`, as whole vectors are written."""
-    if not stacked.has_margins(images) or images.shape[1] not in (1, 3) or len(table) != len(images):
-        raise ValueError(f"the kernels cannot put images of shape {images.shape} through {len(table)} plans")
+    """Change `images` in place. The kernel gets `nbytes` of scratch memory."""
+    check_images(images, len(table))
     scratch = BufferPool().empty((nbytes + 64,))
     scratch.fill(0)  # Spare lanes would otherwise meet denormal floats, which some processors take slowly.
     fill = int.from_bytes(bytes(colour * (3 // len(colour))), "little")
     kernel(images, np.ascontiguousarray(table), fill, scratch.ctypes.data + 63 & -64)
 
 
-def agrees_with_pillow(run: Run, checked: Sequence[Operation]) -> bool:
+def agrees_with_pillow(run: Run, checked: Sequence[Operation], pixels: np.ndarray | None = None) -> bool:
     """False beside a Pillow that rounds otherwise, as one built with fused multiply-adds may."""
-    pixels, plans = reference.check_pattern(), [[operation] for operation in checked]
+    pixels = reference.check_pattern() if pixels is None else pixels
+    plans = [[operation] for operation in checked]
     images = stacked.empty_planes(len(plans), 3, *pixels.shape[:2])
     images[:] = pixels.transpose(2, 0, 1)
     run(images, operations.as_table(plans), (9, 99, 199))

@@ -58,6 +58,11 @@ def clipped_bytes(values: Vector) -> Vector:
     return values.astype(np.int32).clip(0, 255).astype(np.uint8)
 
 
+def blend(base: Vector, pixels: Vector, factor: Vector) -> Vector:
+    """`Image.blend`, from float32 lanes to bytes."""
+    return clipped_bytes((pixels - base) * factor + base)
+
+
 def minimum(first: Vector, second: Any) -> Vector:
     return where(first < second, first, second)
 

@@ -6,7 +6,7 @@
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from recordio.jit import entry, kernel
 from recordio.transforms.compiled import calling, hues
 from recordio.transforms.compiled.emitting import (
     Variable,
+    blend,
     clipped_bytes,
     constant,
     copy,
@@ -44,11 +45,7 @@ def _change_colours(
     for at in loop(size, lanes):
         places = [plane + step * channel + at for channel in range(3)]
         for place, pixels in zip(places, change(*(load(p, np.uint8, lanes) for p in places)), strict=True):
-            store(place, pixels.astype(np.uint8))
-
-
-def _blend(base: Vector, pixels: Vector, factor: Vector) -> Vector:
-    return clipped_bytes((pixels - base) * factor + base)
+            store(place, pixels)
 
 
 def _gray(*colours: Vector) -> Vector:
@@ -67,7 +64,7 @@ def _fold(vector: Vector, combine: Callable[[Vector, Vector], Vector]) -> Vector
 
 @inline
 def _towards(plane: Vector, size: Vector, base: Vector, factor: Vector) -> None:
-    _change(plane, size, _RUN, lambda pixels: _blend(floats(pixels).like(base), floats(pixels), factor))
+    _change(plane, size, _RUN, lambda pixels: blend(floats(pixels).like(base), floats(pixels), factor))
 
 
 @inline
@@ -89,17 +86,14 @@ def _saturate(plane: Vector, step: Vector, size: Vector, factor: Vector) -> None
     def saturated(*pixels: Vector) -> list[Vector]:
         colours = list(map(floats, pixels))
         gray = floor(_gray(*colours))
-        return [_blend(gray, colour, factor) for colour in colours]
+        return [blend(gray, colour, factor) for colour in colours]
 
     _change_colours(plane, step, size, _RUN, saturated)
 
 
 @inline
 def _turn_hues(plane: Vector, step: Vector, size: Vector, steps: Vector) -> None:
-    def turned(red: Vector, green: Vector, blue: Vector) -> list[Vector]:
-        return hues.turned(red.astype(np.int32), green.astype(np.int32), blue.astype(np.int32), steps)
-
-    _change_colours(plane, step, size, 16, turned)
+    _change_colours(plane, step, size, 64, partial(hues.turned, steps=steps))
 
 
 @inline
@@ -145,22 +139,22 @@ def _stretch(plane: Vector, size: Vector, scale: Vector, offset: Vector) -> None
 @inline
 def _count(plane: Vector, size: Vector, counts: Vector) -> None:
     """An int64 histogram, with room after it for working."""
-    partial = counts + 256 * 8
+    parts = counts + 256 * 8
 
     def add(at: Vector, histogram: int) -> None:
-        counter = partial + histogram * 1024 + load(plane + at, np.uint8).astype(np.int64) * 4
+        counter = parts + histogram * 1024 + load(plane + at, np.uint8).astype(np.int64) * 4
         store(counter, load(counter, np.int32) + 1)
 
     for at in loop(size.like(_HISTOGRAMS * 1024), 64):
-        store(partial + at, constant(size, 0, np.int32, 16))
+        store(parts + at, constant(size, 0, np.int32, 16))
     for at in loop(size & -_HISTOGRAMS, _HISTOGRAMS):
         for histogram in range(_HISTOGRAMS):
             add(at + histogram, histogram)
     for at in loop(size & _HISTOGRAMS - 1):
         add(size - 1 - at, 0)
     for at in loop(size.like(1024), 64):
-        parts = [load(partial + histogram * 1024 + at, np.int32, 16) for histogram in range(_HISTOGRAMS)]
-        store(counts + at * 2, reduce(operator.add, parts).astype(np.int64))
+        each = [load(parts + histogram * 1024 + at, np.int32, 16) for histogram in range(_HISTOGRAMS)]
+        store(counts + at * 2, reduce(operator.add, each).astype(np.int64))
 
 
 @inline
@@ -184,7 +178,7 @@ def _sharpen(plane: Vector, height: Vector, width: Vector, factor: Vector, befor
         around = [load(place, np.uint8, _RUN).astype(np.uint16) for place in places]
         total = reduce(operator.add, around) + around[4] * 4 + 6
         smooth = (total.astype(np.uint32) * 20165 >> 16).astype(np.uint16) >> 2  # Divided by 13.
-        store(plane + width + at, _blend(floats(smooth), floats(around[4]), factor))
+        store(plane + width + at, blend(floats(smooth), floats(around[4]), factor))
     copy(plane + last_row, before + last_row, width)
     for row in loop(height):
         for at in row * width, row * width + width - 1:
