@@ -201,7 +201,7 @@ GROWING = [step("Pad", padding=700, padding_mode="edge")] * 3
         ({"transform": [step("Resize", size=8000)]}, "size in bytes"),
         ({"transform": [step("RandomCrop", size=8, padding=10**6)]}, "padding"),
         ({"transform": [step("RandAugment", num_ops=1000)]}, "num_ops"),
-        ({"transform": [step("RandomHorizontalFlip")] * 65}, "number of transforms"),
+        ({"transform": [step("RandomHorizontalFlip")] * 257}, "number of transforms"),
         ({"transform": [step("RandomOrder", transforms=[step("Pad", padding=1)] * 20)]}, "RandomOrder"),
         ({"transform": [*GROWING, step("CenterCrop", size=8)], "batch_size": 1000}, "enlarges"),
         ({"transform": [step("Resize", size=8000), step("ColorJitter"), step("Resize", size=8)]}, "enlarges"),
