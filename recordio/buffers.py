@@ -18,6 +18,7 @@ IDLE_BYTES = 1 << 27
 _SIZES_IN_USE = 2  # The last that were asked for. A loader takes turns with records and batches.
 _IDLE_BYTES_OF_A_SIZE = 1 << 30  # It has no more idle than it had lent at once.
 _WORTH_POOLING = 1 << 18
+_LARGE = 1 << 25
 _CACHE_LINE = 64
 
 Allocator = Callable[[int], np.ndarray]
@@ -62,11 +63,12 @@ class BufferPool:
             return np.empty(shape, dtype)
         # Four sizes for each doubling let blocks of records, which vary a little, share their memory.
         rounded = size + -size % (1 << size.bit_length() - 3)
-        key = self.allocate, rounded
+        key = _stand_in(self.allocate, rounded)
         try:
             idle = _idle[key]
             memory = idle.pop().memory
         except (KeyError, IndexError):
+            key = self.allocate, rounded
             _trim(key)
             idle = _idle.setdefault(key, _Idle(maxlen=max(2, _IDLE_BYTES_OF_A_SIZE // rounded)))
             memory = self.allocate(rounded + _CACHE_LINE)
@@ -91,8 +93,20 @@ def idle_bytes() -> int:
     return sum(size * len(idle) for (_, size), idle in _idle.copy().items())
 
 
+def _stand_in(allocate: Allocator, size: int) -> tuple[Allocator, int]:
+    """The size to lend: for a large one with none idle, one up to twice as large that has some."""
+    if size < _LARGE or _idle.get((allocate, size)):
+        return allocate, size
+    idle = (key for key, idle in _idle.copy().items() if idle and key[0] is allocate)
+    return allocate, min((other for _, other in idle if size < other <= 2 * size), default=size)
+
+
 def _trim(wanted: tuple[Allocator, int]) -> None:
     """Free the sizes that were last asked for longest ago, until the rest fit the budget."""
+    allocate, size = wanted
+    for key, idle in _idle.copy().items() if size >= _LARGE else ():
+        if key[0] is allocate and size <= 2 * key[1] < 2 * size:  # The new buffer can stand in for these.
+            idle.clear()
     others = sorted(
         (pair for pair in _idle.copy().items() if pair[0] != wanted), key=lambda pair: pair[1].last_asked
     )

@@ -1,5 +1,6 @@
 """Reading for `shuffle="chunks"`: the open chunks in a few long reads, before their batches need them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -24,6 +25,9 @@ class _Window:
         members = order.members_of(places, steps)
         ends = np.cumsum(sizes(order.samples_at(places.start + members)))
         budget = max(_LEAST_STAGE_BYTES, int(order.window_bytes * _SLACK))
+        if len(ends) and ends[-1] >= budget:
+            # Its reads are scattered in any case, so smaller stages cost little, and are soon ready.
+            budget = int(ends[-1]) // math.ceil(2 * ends[-1] / budget) + 1
         self.stage_of = np.full(len(places), -1, np.int32)
         self.stage_of[members] = np.unique(ends // budget, return_inverse=True)[1]
         self.stages = int(self.stage_of.max()) + 1
