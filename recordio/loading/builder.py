@@ -85,7 +85,7 @@ class BatchBuilder:
         batch_size, threads, stored = self.options.batch_size, self._threads, self.source.mean_bytes
         made, most_rows = stored, _MOST_ROWS_A_JOB
         if self.plan.image_files:
-            pixels = math.prod(self.pipeline.image_size or _UNKNOWN_SIZE)
+            pixels = self.pipeline.output_pixels(_UNKNOWN_SIZE)
             made, most_rows = 3 * pixels * (4 if self.pipeline.converts else 1), _MOST_IMAGES_A_JOB
         if self.pipeline.has_functions or self.plan.fields is None:
             most_rows = _MOST_ROWS_WITH_FUNCTIONS
@@ -226,12 +226,12 @@ class BatchBuilder:
 
 
 def _check_size(rows: Rows, size: Size) -> None:
-    """Only what a user's function makes shows whether it keeps a bucket's size."""
-    for name in image_names(rows.fields)[:1]:
-        if isinstance(items := rows.columns[name].items, list) and items:
-            shape = items[0].size[::-1] if isinstance(items[0], Image.Image) else tuple(np.shape(items[0]))
+    """Only what a recipe makes shows whether its functions and views keep a bucket's size."""
+    for name in image_names(rows.fields):
+        for image in rows.columns[name].items[:1]:
+            shape = image.size[::-1] if isinstance(image, Image.Image) else tuple(np.shape(image))
             if size not in pairwise(shape):
-                raise ValueError(f"a function made an image of {shape} from the {size} that Buckets gave it")
+                raise ValueError(f"the transform made an image of {shape} from the {size} of its bucket")
 
 
 def _plans(dataset: Dataset, options: Options, pool: BufferPool, convert: bool) -> dict[Size | None, Plan]:

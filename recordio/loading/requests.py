@@ -14,7 +14,8 @@ from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import OPENING, Options
 from recordio.order import Chunks
 from recordio.order.samplers import sampler_from_data, sampler_to_data
-from recordio.transforms.base import Lambda, Transform, flatten
+from recordio.transforms.base import Lambda, Transform
+from recordio.transforms.ordering import Stages
 
 # These act on a step once it has arrived, so a server need not know them.
 _CLIENTS_OWN = ("label_dtype", "pad_value")
@@ -41,7 +42,7 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
     if callable(options.sampler):
         raise _not_data("the sampler", options.sampler, "use weights=, or one of recordio's samplers")
     data = {name: getattr(options, name) for name in SENT}
-    data["transform"] = _to_data(flatten(options.transform))
+    data["transform"] = _to_data(Stages.of(options.transform).steps)
     data["collate"] = collate.__name__
     data["sampler"] = options.sampler and sampler_to_data(options.sampler)
     if isinstance(options.shuffle, Chunks):
@@ -73,7 +74,9 @@ def weights_reference(weights: np.ndarray) -> dict[str, str]:
 
 
 def arguments(step: Transform) -> Iterator[tuple[str, Any]]:
-    return ((field.name, getattr(step, field.name)) for field in fields(step) if field.init)  # type: ignore[arg-type]
+    """Those that were left alone are left out, so that an earlier server need not know a new one."""
+    given = ((field, getattr(step, field.name)) for field in fields(step) if field.init)  # type: ignore[arg-type]
+    return ((field.name, value) for field, value in given if value is not field.default)
 
 
 def _to_data(value: Any) -> Any:

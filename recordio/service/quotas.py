@@ -17,7 +17,7 @@ from recordio.service.refusals import limit
 from recordio.transforms import RandomOrder
 
 _COSTLY_ARGUMENTS = {
-    "kernel_size": limits.MAX_SERVED_KERNEL,
+    **dict.fromkeys(("kernel_size", "trials"), limits.MAX_SERVED_KERNEL),
     **dict.fromkeys(("num_ops", "mixture_width", "chain_depth"), limits.MAX_SERVED_REPEATS),
 }
 MAX_SERVED_BUCKETS = 256
@@ -57,16 +57,14 @@ def kept_bytes(dataset: Dataset, options: Options) -> int:
 
 def step_bytes(dataset: Dataset, builder: BatchBuilder) -> int:
     """About what one step's records and reply take, judged by the largest of a few samples."""
-    findings, recipe, sample = dataset.survey.findings, builder.pipeline.recipe, dataset.source.mean_bytes
+    findings, pipeline, sample = dataset.survey.findings, builder.pipeline, dataset.source.mean_bytes
     pixels = 0
     for name, field in (builder.plan.fields or {}).items():
         arrays = findings.arrays.get(name, ())
         if isinstance(field, ImageField):
             stored = [[(each.height, each.width) for each in own] for own in findings.images.get(name, ())]
             sizes: Any = [[shape[:2]] for shape, _ in arrays] or stored
-            most = max(
-                (sum(math.prod(recipe.output_size(size) or size) for size in own) for own in sizes), default=0
-            )
+            most = max((sum(map(pipeline.output_pixels, own)) for own in sizes), default=0)
             sample, pixels = (
                 sample + most * max(3, field.channels) * np.dtype(field.dtype).itemsize,
                 pixels or most,

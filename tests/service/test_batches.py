@@ -128,6 +128,13 @@ ARGUMENTS = {
     "num_classes": 3,
     "sharpness_factor": 2,
     "bits": 3,
+    "border_size": 2,
+    "min_size": 24,
+    "max_size": 25,
+    "target_size": (24, 24),
+    "recipes": [[T.RandomResizedCrop(8)], [T.RandomCrop(16), T.RandomHorizontalFlip()]],
+    "format": "xywh",
+    "dtype": "int64",
     "threshold": 100,
     "ops": [("Rotate", 0.5, 9), ("Equalize", 1, 5)],
     "policy": [[("Rotate", 0.5, 9), ("Equalize", 1, 5)]],
@@ -138,7 +145,9 @@ ARGUMENTS = {
 def test_every_transform_travels(folder, url, kind):
     needed = [field.name for field in fields(kind) if field.default is MISSING or field.name == "num_classes"]
     transform = [T.CenterCrop(24), kind(**{name: ARGUMENTS[name] for name in needed})]
-    name = "boxes.rec" if kind is T.SanitizeBoundingBoxes else "photos.rec"
+    if kind in (T.RandomIoUCrop, T.RandomZoomOut, T.ScaleJitter):
+        transform.append(T.Resize((24, 24)))
+    name = "boxes.rec" if kind in (T.SanitizeBoundingBoxes, T.RandomIoUCrop) else "photos.rec"
     assert epoch_of(name, service=url, transform=transform) == epoch_of(folder / name, transform=transform)
 
 
