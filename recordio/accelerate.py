@@ -173,10 +173,15 @@ def _gather_uneven(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _gather_for_metrics(accelerator: Accelerator, input_data: Any, use_gather_object: bool = False) -> Any:
-    if (loader := _active(accelerator)) is not None and loader.batch and loader.batch.pad:
+    # A short batch too, for which the Trainer repeats its loss `batch_size` times.
+    if (
+        (loader := _active(accelerator)) is not None
+        and loader.batch
+        and loader.batch.size < loader.batch_size
+    ):
         # Before cutting, as Accelerate would take an emptied list for tensors, on that rank alone.
         use_gather_object = use_gather_object or not _is_all_tensors(input_data)
-        input_data = _without_filler(input_data, len(loader.batch.index), loader.batch.size)
+        input_data = _without_filler(input_data, loader.batch_size, loader.batch.size)
     return type(accelerator).gather_for_metrics(accelerator, input_data, use_gather_object)
 
 
@@ -187,7 +192,7 @@ def _is_all_tensors(value: Any) -> bool:
 
 
 def _without_filler(value: Any, rows: int, real: int) -> Any:
-    """Cuts each tensor, and each list of other values, that has an entry for every row of a padded batch."""
+    """Cuts each tensor, and each list of other values, that has an entry for every row of a full batch."""
     if _is_all_tensors(value):
         return recursively_apply(
             lambda tensor: tensor[:real] if tensor.shape[:1] == (rows,) else tensor, value

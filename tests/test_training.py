@@ -21,7 +21,7 @@ from recordio.torch import Loader
 early = Loader(sys.argv[1], 4)
 distributed.init_process_group("gloo")
 rank = distributed.get_rank()
-assert [len(labels) for _, labels in early] == [[3, 3], [2, 2], [2, 2]][rank]
+assert [len(labels) for _, labels in early] == [2, [3, 3, 2][rank]]
 for loader in (
     Loader(sys.argv[1], 4, shuffle=True),
     Loader(sys.argv[1], 64, padded=True),

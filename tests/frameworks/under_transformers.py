@@ -32,7 +32,9 @@ class LoaderTrainer(Trainer):
         return prepare(self.accelerator, self.train_dataset)
 
     def get_eval_dataloader(self, eval_dataset=None):
-        return prepare(self.accelerator, self.eval_dataset)
+        loader = prepare(self.accelerator, self.eval_dataset)
+        self.gather_function = self.accelerator.gather_for_metrics  # As `prepare` has left it.
+        return loader
 
 
 def trainer(kind, data, output, **arguments):
@@ -41,7 +43,8 @@ def trainer(kind, data, output, **arguments):
     arguments = TrainingArguments(output, learning_rate=0.1, **quiet, **sizes, **arguments)
 
     def metrics(outputs):
-        return {"count": len(outputs.predictions), "labels": sorted(outputs.label_ids.tolist())}
+        loss = torch.nn.functional.cross_entropy(*map(torch.tensor, (outputs.predictions, outputs.label_ids)))
+        return {"count": len(outputs.predictions), "labels": sorted(outputs.label_ids.tolist()), "mean": loss}
 
     return kind(Model(), arguments, train_dataset=data(), eval_dataset=data(), compute_metrics=metrics)
 
@@ -71,6 +74,7 @@ def check_each_sample_comes_once_and_a_metric_is_exact(folder, processes):
     for _ in range(2):
         found = ours.evaluate()
         assert (found["eval_count"], found["eval_labels"]) == (SAMPLES, list(range(SAMPLES)))
+        assert found["eval_loss"] == pytest.approx(found["eval_mean"], rel=1e-5)
 
 
 def check_a_dataset_is_taken_as_any_other(folder, processes):
