@@ -79,7 +79,7 @@ def test_samplings_sizes_qualities_tables_and_restarts(sampling, mode, progressi
 
 @pytest.mark.parametrize(("count", "progressive"), [(1, 0), (5, 0), (1, 1)])
 def test_the_harshest_pixels_that_an_encoder_is_given(count, progressive):
-    noise = np.random.default_rng(0).integers(0, 2, (200, 200, 3), np.uint8) * 255
+    noise = np.random.default_rng(0).integers(0, 2, (900, 900, 3), np.uint8) * 255  # Outgrows any buffer.
     stripes = np.uint8(np.indices((64, 64)).sum(0) % 2 * 255)
     for pixels, quality in itertools.product(
         [noise, stripes, stripes[:8].repeat(8, 0).repeat(8, 1)], [5, 100]

@@ -24,7 +24,7 @@ from recordio.images import codec, geometry, kernels, reference
 from recordio.images.compiled import driver, entries, jobs
 
 BATCH = 32
-SLOT = 128 * mmap.PAGESIZE  # For one file, or one image's pixels.
+SLOT = 256 * mmap.PAGESIZE  # For one file, or one image's pixels.
 AREAS = entries.WORK_AREAS + entries.LANES
 MOST_PIXELS = 1 << 17  # A mutated size can be any; beyond this Pillow would take too long.
 SPECIAL = [0, 1, 2, 4, 8, 0x0F, 0x11, 0x12, 0x21, 0x22, 0x7F, 0x80, 0xC0, 0xC4, 0xD0, 0xD1, 0xD9, 0xDA, 0xFF]
@@ -75,14 +75,15 @@ def guarded(render):
 
 def make_file(rng):
     """A small valid JPEG, of any kind that the kernels take."""
-    # The middling ones are shared among lanes, and the large ones outgrow the stream's buffer.
-    (largest,) = rng.choices([56, 130, 260], [88, 10, 2])
-    width, height = rng.randint(1, largest), rng.randint(1, largest)
+    # The middling ones are shared among lanes, and the largest outgrow the stream's buffer.
+    ((least, largest),) = rng.choices([(1, 56), (1, 130), (1, 260), (340, 360)], [880, 100, 17, 3])
+    width, height, harsh = rng.randint(least, largest), rng.randint(least, largest), least > 1
     noise = np.random.default_rng(rng.getrandbits(32))
     coarse = Image.fromarray(noise.integers(0, 256, (3, 4, 3), np.uint8))
-    grain = noise.normal(0, rng.choice([0, 4, 30, 200]), (height, width, 3))
+    grain = noise.normal(0, 200 if harsh else rng.choice([0, 4, 30, 200]), (height, width, 3))
     pixels = (np.asarray(coarse.resize((width, height))) + grain).clip(0, 255).astype(np.uint8)
-    quality, restart = rng.choice([1, 30, 75, 95, 100]), rng.choice([0, 0, 0, 1, 3, 4, rng.randint(1, 40)])
+    quality = 100 if harsh else rng.choice([1, 30, 75, 95, 100])
+    restart = rng.choice([0, 0, 0, 1, 3, 4, rng.randint(1, 40)])
     optimize, progressive = rng.random() < 0.5, rng.random() < 0.4
     # Pillow cannot write 4:4:0, nor hold a large and noisy file whose tables it must compute.
     if rng.random() < 0.2 or (largest > 100 and (optimize or progressive)):

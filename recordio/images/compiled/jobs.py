@@ -41,7 +41,7 @@ JOB = record(
 )
 
 _MARGIN = 160  # Pixels: more than any stage adds to a side, by rounding to MCUs, tiles and vectors.
-PROGRESSIVE_AREA = 2 * 3 * _MARGIN**2  # The least that a progressive JPEG is given.
+PROGRESSIVE_AREA = 1 << 19  # The least that a progressive JPEG is given, as one area holds its decoder.
 _MAX_AREA = 1 << 27
 _MAX_SIDE = 1 << 20
 
@@ -73,7 +73,7 @@ def read_job(job: Record, number: int, sources: np.ndarray, table: np.ndarray, f
         return 0
     if job.kind == PROGRESSIVE:
         # A coefficient takes two bytes, and each block of the image, even outside the region, takes eight.
-        size = max(2 * size, 3 * (job.width + _MARGIN) * (job.height + _MARGIN) // 8)
+        size = max(2 * size, 3 * (job.width + _MARGIN) * (job.height + _MARGIN) // 8, PROGRESSIVE_AREA)
     return (size + 63) & -64
 
 

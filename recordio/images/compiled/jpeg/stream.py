@@ -7,7 +7,7 @@ from recordio.images.compiled.vectors import Vector, inline, load, store
 from recordio.images.jpeg import RST0
 from recordio.jit import Record, inlined_kernel, kernel
 
-BAND_BLOCKS = 60  # The most that are decoded between two looks at the stream.
+BAND_BLOCKS = 288  # The most that are decoded between two looks at the stream.
 _BAND_BYTES = BAND_BLOCKS * 64 * 4  # No coefficient takes more than 31 bits.
 _CAPACITY = 3 * _BAND_BYTES
 
