@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 # Before a new buffer is made, idle ones are freed down to this, but for those of the sizes in use.
 IDLE_BYTES = 1 << 27
 _SIZES_IN_USE = 2  # The last that were asked for. A loader takes turns with records and batches.
+_LATELY = 256  # Requests.
 _IDLE_BYTES_OF_A_SIZE = 1 << 30  # It has no more idle than it had lent at once.
 _WORTH_POOLING = 1 << 18
 _LARGE = 1 << 25
@@ -40,7 +41,11 @@ class _Lent(np.ndarray):
 class _Idle(deque[_Loan]):
     """The idle buffers of one size."""
 
-    last_asked = 0
+    last_asked = made = 0
+
+    def is_busy(self, now: int) -> bool:
+        """Some are on loan, and it was asked for lately: a batch's views take turns with many sizes."""
+        return len(self) < min(self.made, self.maxlen or 0) and now - self.last_asked < _LATELY
 
 
 _idle: dict[tuple[Allocator, int], _Idle] = {}
@@ -71,7 +76,7 @@ class BufferPool:
             key = self.allocate, rounded
             _trim(key)
             idle = _idle.setdefault(key, _Idle(maxlen=max(2, _IDLE_BYTES_OF_A_SIZE // rounded)))
-            memory = self.allocate(rounded + _CACHE_LINE)
+            memory, idle.made = self.allocate(rounded + _CACHE_LINE), idle.made + 1
             memory = memory[-memory.ctypes.data % _CACHE_LINE :]
         idle.last_asked = next(_requests)
         # Through a memoryview, so that NumPy makes `owner`, not `memory`, the base of every view.
@@ -110,10 +115,13 @@ def _trim(wanted: tuple[Allocator, int]) -> None:
     others = sorted(
         (pair for pair in _idle.copy().items() if pair[0] != wanted), key=lambda pair: pair[1].last_asked
     )
+    now = next(_requests)
+    unused = {key: key[1] * len(idle) for key, idle in others if not idle.is_busy(now)}
     for key, _ in others[:-_SIZES_IN_USE]:
-        if idle_bytes() <= IDLE_BYTES:
+        if sum(unused.values()) <= IDLE_BYTES:
             return
-        _free(key)
+        if unused.pop(key, None) is not None:
+            _free(key)
 
 
 def _free(key: tuple[Allocator, int]) -> None:

@@ -38,6 +38,22 @@ def test_a_size_in_use_keeps_as_many_as_were_lent_at_once():
     pool.clear()
 
 
+def test_sizes_that_take_turns_keep_their_buffers_until_they_are_left():
+    made = []
+    pool = BufferPool(allocate=lambda size: made.append(size) or np.empty(size, np.uint8))
+    sizes, held = [megabytes << 20 for megabytes in (10, 12, 14, 16, 20, 24, 28)], []
+    for size in sizes:
+        held.append([pool.empty((size,)) for _ in range(3)].pop())
+    for size in sizes:
+        pool.empty((size,))
+    assert len(made) == 3 * len(sizes) and buffers.idle_bytes() > buffers.IDLE_BYTES
+    for _ in range(300):
+        pool.empty((1 << 20,))
+    pool.empty((2 << 20,))
+    assert buffers.idle_bytes() <= buffers.IDLE_BYTES + (2 << 20)
+    pool.clear()
+
+
 def test_what_comes_back_after_clearing_is_freed():
     made = []
 

@@ -44,8 +44,8 @@ def packed(tmp_path_factory):
 )
 def test_examples_run(page, packed, tmp_path):
     code = "\n".join(python_blocks(page))
-    for framework in ("torch", "jax"):
-        if re.search(rf"import.*\b{framework}\b|from recordio\.{framework}", code):
+    for framework in ("torch", "jax", "lightning", "accelerate", "transformers", "albumentations", "timm"):
+        if re.search(rf"import.*\b{framework}\b|from (recordio\.)?{framework}", code):
             pytest.importorskip(framework)
     folder = shutil.copytree(packed, tmp_path / "page")
     (folder / "page.py").write_text(code)

@@ -120,13 +120,6 @@ The adapters run `train` on the CPU. Their baseline is `RecordIter` itself, whic
             {"PyTorch": pytorch.dataset(SHORT, "train", _SOME, threads=1)},
             times=1,
         ),
-        Row(
-            "`Dataset` in a `DataLoader`",
-            IMAGES,
-            ours.dataset_in_workers(SHORT, "train"),
-            {"PyTorch": pytorch.loader(SHORT, "train")},
-            times=1,
-        ),
     ],
 )
 
