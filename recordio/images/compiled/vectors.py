@@ -168,6 +168,15 @@ def store(address: Vector, vector: Vector, *, bypass_cache: bool = False) -> Non
         written.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
 
 
+def prefetch(address: Vector) -> None:
+    """Start to fetch a cache line. It never faults, whatever the address."""
+    builder, pointer, integer = address.builder, ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
+    to_read_keep_data = [integer(0), integer(3), integer(1)]
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    builder.call(function, [builder.inttoptr(address.value, pointer), *to_read_keep_data])
+
+
 class _VectorType(types.Type):
     """Lets ordinary Numba code hold a `Vector` between calls of inline functions."""
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recordio.images.compiled.memory import address, copy_64, record, set_u8, u8
-from recordio.images.compiled.vectors import Vector, inline, load, store
+from recordio.images.compiled.vectors import Vector, inline, load, prefetch, store
 from recordio.images.jpeg import RST0
 from recordio.jit import Record, inlined_kernel, kernel
 
@@ -13,6 +13,9 @@ _CAPACITY = 3 * _BAND_BYTES
 
 _MORE, _BROKEN = 0, -1
 _PAST_THE_END = 1 << 62
+_AHEAD = (
+    4096  # Bytes. A large file is seldom in the cache, and each marker stops the processor reading ahead.
+)
 
 STREAM = record(
     *("source", "end"),  # What is left of the file.
@@ -88,6 +91,7 @@ def top_up(stream: Record) -> None:
 @inline
 def _before_marker(source: Vector) -> Vector:
     """How many of the next 64 bytes come before a marker."""
+    prefetch(source + _AHEAD)
     data, following = load(source, np.uint8, 64), load(source + 1, np.uint8, 64)
     return (data.equals(0xFF) & (following > 0)).view(np.int64).trailing_zeros()
 
