@@ -25,7 +25,6 @@ from recordio.images.compiled import driver, entries, jobs
 
 BATCH = 32
 SLOT = 256 * mmap.PAGESIZE  # For one file, or one image's pixels.
-AREAS = entries.WORK_AREAS + entries.LANES
 MOST_PIXELS = 1 << 17  # A mutated size can be any; beyond this Pillow would take too long.
 SPECIAL = [0, 1, 2, 4, 8, 0x0F, 0x11, 0x12, 0x21, 0x22, 0x7F, 0x80, 0xC0, 0xC4, 0xD0, 0xD1, 0xD9, 0xDA, 0xFF]
 MARKERS = [b"[\xc0\xc2]", b"\xc4", b"\xda", b"\xdd", b"\xe1", b"[\xd0-\xd7]"]  # As patterns.
@@ -63,7 +62,7 @@ def guarded(render):
     def call(state, _, *arguments):
         needed = render(state, scratch[:0], *arguments)
         assert needed <= len(scratch)
-        ends = [needed // AREAS * (area + 1) for area in range(AREAS) if needed]
+        ends = [needed // entries.AREAS * (area + 1) for area in range(entries.AREAS) if needed]
         guards = [(end // mmap.PAGESIZE - 1) * mmap.PAGESIZE for end in ends]
         protect(scratch, guards, 0)
         render(state, scratch[:needed], *arguments)

@@ -17,6 +17,7 @@ from recordio.images.compiled.entries import STATE, read_headers, render_images
 
 _MAY_START_VERTICALLY = int(PIL.__version__.split(".")[0]) >= 13
 _MODEST_SCRATCH = 20 << 20
+_MOST_SPARE_SCRATCH = 256 << 20  # Room for a larger crop in a later call. Until it is used it costs nothing.
 _NOTHING = np.empty(0, np.uint8)
 
 _progressive = 0  # The address of its decoder, which is compiled apart, as few jobs need it.
@@ -25,6 +26,12 @@ _progressive = 0  # The address of its decoder, which is compiled apart, as few 
 def allocate(nbytes: int) -> np.ndarray:
     """Aligned zeros. Unlike with malloc, pages never used cost nothing, and all go back with the array."""
     return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), np.uint8)
+
+
+def _large_scratch(nbytes: int) -> np.ndarray:
+    """NumPy asks for huge pages, which are far quicker to touch for the first time."""
+    memory = np.empty(nbytes + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :]
 
 
 class _Workspace:
@@ -139,10 +146,10 @@ def render(
     workspace, done = _workspace(), np.empty(sources.shape[1], np.uint8)
     arguments = data, sources, table, targets, style, progressive or _progressive, done
     needed = render_images(workspace.state, workspace.scratch, *arguments)
-    oversized = len(workspace.scratch) > max(_MODEST_SCRATCH, 4 * needed)
+    oversized = len(workspace.scratch) > max(_MODEST_SCRATCH, 8 * needed)
     workspace.small_calls = workspace.small_calls + 1 if oversized else 0
     if needed > len(workspace.scratch):
-        workspace.scratch = allocate(needed + needed // 4)
+        workspace.scratch = _large_scratch(needed + min(needed, _MOST_SPARE_SCRATCH))
         render_images(workspace.state, workspace.scratch, *arguments)
     elif workspace.small_calls > 8:  # An outsize image has passed, and was not one of many.
         workspace.scratch = allocate(_MODEST_SCRATCH)

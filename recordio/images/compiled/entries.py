@@ -34,6 +34,7 @@ from recordio.jit import Record, entry, kernel
 
 # The memory of a fixed size that a call needs. It starts as zeros, and is kept for its Huffman tables.
 STATE = record(decoder=DECODER, frames=(FRAME, LANES), jobs=(JOB, LANES), staging=STAGING)
+AREAS = WORK_AREAS + LANES  # The equal parts of the scratch memory. Each frame has one.
 
 
 def _read_headers(state: np.ndarray, data: np.ndarray, sources: np.ndarray, upright: bool) -> int:
@@ -73,9 +74,10 @@ def _render_images(
     frames, staging = state.frames, state.staging
     for number in range(count):
         area_size = max(area_size, read_job(state.jobs[0], number, sources, table, style.filter))
-    if len(scratch) < (WORK_AREAS + LANES) * area_size:
-        return (WORK_AREAS + LANES) * area_size
-    staging.areas, staging.area_size = address(scratch), area_size
+    if len(scratch) < AREAS * area_size:
+        return AREAS * area_size
+    # The areas stay in their places from call to call, so that the same pages are used again.
+    staging.areas, staging.area_size = address(scratch), len(scratch) // AREAS & -64
     reset(state.decoder)
 
     waiting = 0
@@ -89,7 +91,7 @@ def _render_images(
             waiting += 1
             if frame.sound and job.kind != PIXELS:
                 frame.sound = _read_header(frame.header, data, job.offset, job.nbytes) and lay_out(
-                    frame, stored_region(job), staging.areas + (WORK_AREAS + index) * area_size
+                    frame, stored_region(job), staging.areas + (WORK_AREAS + index) * staging.area_size
                 )
                 if frame.sound and frame.header.progressive:
                     # It is decoded whole before anything else happens, so the work areas are free.
@@ -115,7 +117,7 @@ def _render_images(
             finish(staging, planes, job, style)
         done[job.number], frame.sets = frame.sound, 0
     finish_writes(waiting)
-    return (WORK_AREAS + LANES) * area_size
+    return AREAS * area_size
 
 
 @kernel

@@ -69,12 +69,10 @@ def read_job(job: Record, number: int, sources: np.ndarray, table: np.ndarray, f
     if y.crop_size > 100 * x.crop_size and y.resized < y.crop_size:
         return 0  # Pillow's versions differ on the order in which they resize a very tall image.
     size = 3 * (max(x.needed_size, x.size) + _MARGIN) * (max(y.needed_size, y.size) + _MARGIN)
-    if size > _MAX_AREA:
-        return 0
     if job.kind == PROGRESSIVE:
         # A coefficient takes two bytes, and each block of the image, even outside the region, takes eight.
         size = max(2 * size, 3 * (job.width + _MARGIN) * (job.height + _MARGIN) // 8, PROGRESSIVE_AREA)
-    return (size + 63) & -64
+    return (size + 63) & -64 if size <= _MAX_AREA else 0
 
 
 @kernel
