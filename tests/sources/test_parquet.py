@@ -16,7 +16,7 @@ from tests.support import decoded, encoded, picture
 
 pa, pq = library("pyarrow"), library("pyarrow.parquet")
 
-from recordio.sources.parquet import files, rows  # noqa: E402
+from recordio.sources.parquet import files, groups, rows  # noqa: E402
 
 
 def table(path, columns, **options):
@@ -50,6 +50,21 @@ def test_uncompressed_bytes_are_found_in_any_pages(tmp_path, version, dictionary
     )
     data = Dataset(path)
     assert list(data.source.whole.places) == ["a", "b"] and list(data) == columns.to_pylist()
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["snappy", "zstd", "gzip"])
+def test_compressed_pages_of_any_kind(tmp_path, monkeypatch, version, compression):
+    images = [image + bytes(999) for image in IMAGES]
+    options = {"data_page_version": version, "write_batch_size": 3, "dictionary_pagesize_limit": 5000}
+    columns = {"image": images, "label": LABELS}
+    path = table(
+        tmp_path / "a.parquet", columns, compression=compression, write_page_checksum=True, **options
+    )
+    data = Dataset(path)
+    if compression != "gzip":  # The others' images are not copied by pyarrow.
+        monkeypatch.setattr(files.ParquetShard, "read", None)
+    assert data.source.read(np.arange(len(images))).payloads() == images
 
 
 def test_an_encoding_that_has_no_ranges_is_left_to_pyarrow(tmp_path):
@@ -130,7 +145,7 @@ def test_boxes_of_no_stated_length_and_masks_move_with_the_image(tmp_path):
     columns = {"image": [image] * 2, "seg": [encoded(mask, "PNG")] * 2, "bbox": [[], [[1.0, 2, 11, 12]]]}
     declared = {"seg": Mask, "bbox": Boxes.spec(format="xyxy")}
     data = Dataset(table(tmp_path / "a.parquet", columns), T.RandomHorizontalFlip(1), fields=declared)
-    assert data[1]["bbox"].tolist() == [[29, 2, 39, 12]]
+    assert data[1]["bbox"].tolist() == [[29, 2, 39, 12]] and data[0]["bbox"].shape == (0, 4)
     assert np.array_equal(data[1]["seg"], mask[:, ::-1]) and np.array_equal(
         data[1]["image"], decoded(image)[:, ::-1]
     )
@@ -164,7 +179,8 @@ def test_files_that_number_their_classes_differently_are_refused(tmp_path):
 def bytes_read(monkeypatch):
     """With room for only two row groups, as if the files were large."""
     sizes, read_into = [], LocalFile.read_into
-    monkeypatch.setattr(rows, "CACHE_BYTES", 1)
+    for module in (rows, groups):
+        monkeypatch.setattr(module, "CACHE_BYTES", 1)
     monkeypatch.setattr(
         LocalFile, "read_into", lambda *given: sizes.append(len(given[2])) or read_into(*given)
     )
@@ -174,7 +190,8 @@ def bytes_read(monkeypatch):
 def test_compressed_row_groups_name_chunks_which_read_them_once(tmp_path, bytes_read):
     images = [image + random.Random(n).randbytes(30_000) for n, image in enumerate(IMAGES * 20)]
     path = table(tmp_path / "a.parquet", {"image": images, "label": LABELS * 20}, row_group_size=23)
-    assert '23 times the data. Pass shuffle="chunks"' in Dataset(path).source.whole.random_access_warning
+    with pytest.warns(UserWarning, match='a.parquet.* 23 times the data. Pass shuffle="chunks"'):
+        RecordIter(path, 4, shuffle=True)
     loader = RecordIter(path, 4, data_shape=(3, 8, 8), shuffle="chunks")
     bytes_read.clear()
     assert sorted(at for batch in loader for at in batch.position.tolist()) == list(range(len(images)))

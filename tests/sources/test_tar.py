@@ -49,6 +49,19 @@ def test_the_samples_are_those_that_webdataset_reads(tmp_path):
         assert ours["npy"].dtype == np.int16 and np.array_equal(ours["npy"], their["npy"])
 
 
+@pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_names_and_contents_are_tarfiles_in_each_form(tmp_path, form):
+    names = ["a", "b", "é" * 40, "c" * 96, "folder/" * 15 + "d", "e", "f"]
+    with tarfile.open(tmp_path / "a.tar", "w", format=form) as archive:
+        for number, name in enumerate(names):
+            info = tarfile.TarInfo(name + ".bin")
+            info.size, info.mtime = 256 * number, 1.5 * number
+            archive.addfile(info, io.BytesIO(bytes([number]) * info.size))
+    data = Dataset(tmp_path / "a.tar")
+    assert [data.source.locate(number)[1] for number in range(len(data))] == names
+    assert list(data) == [{"bin": bytes([number]) * 256 * number} for number in range(len(names))]
+
+
 def test_members_in_any_order(tmp_path):
     wanted = batches(rec(tmp_path / "same.rec"), shuffle=True, seed=0)
     labels_last = PAIRS[::2] + random.Random(0).sample(PAIRS[1::2], len(LABELS))
@@ -201,6 +214,7 @@ def test_a_cut_or_joined_archive_is_refused(tmp_path):
         whole[:5000],
         whole.rstrip(b"\0").ljust(len(whole.rstrip(b"\0")) + 511, b"\0"),
         whole * 2,
+        whole.replace(b"7.cls", b"7.clz"),
     ):
         path.write_bytes(content)
         with pytest.raises(RecordIOError, match=r"a\.tar: not a whole tar file, in or after \d+"):

@@ -56,6 +56,25 @@ class ParquetShard:
             leaf for leaf, path in enumerate(self.paths) if any(path[: len(own)] == own for own in columns)
         ]
 
+    def bytes_leaf(self, column: tuple[str, ...]) -> int | None:
+        """The column's leaf, if it has only one and that holds bytes: no text, and no lists."""
+        if len(leaves := self.leaves([column])) != 1:
+            return None
+        own = self.metadata.schema.column(leaves[0])
+        is_bytes = own.physical_type == "BYTE_ARRAY" and own.logical_type.type == "NONE"
+        return leaves[0] if is_bytes and not own.max_repetition_level else None
+
+    def top_level(self, leaf: int) -> int:
+        """The definition level of the leaf's values that are not null. 0 if none can be."""
+        return self.metadata.schema.column(leaf).max_definition_level
+
+    def extent(self, chunk: Any) -> tuple[int, int]:
+        """Where a column chunk's pages begin and end. Raises ValueError."""
+        start = min(filter(None, (chunk.data_page_offset, chunk.dictionary_page_offset)))
+        if chunk.file_path or not 0 < start < (end := start + chunk.total_compressed_size) <= self.file.size:
+            raise ValueError("a column lies outside the file")
+        return start, end
+
     def chunks(self, leaf: int) -> list[Any]:
         """pyarrow's `ColumnChunkMetaData` of a leaf, for each row group."""
         return [self.metadata.row_group(group).column(leaf) for group in range(len(self.first) - 1)]

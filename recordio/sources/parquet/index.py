@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 
 from recordio.sources.parquet.files import ParquetShard
-from recordio.sources.parquet.pages import Values
+from recordio.sources.parquet.pages import UNKNOWN, Values
 from recordio.sources.sharded.indexing import Index, Scanner
 from recordio.sources.sharded.streams import Reached, buffered
 from recordio.storage.files import File, is_url
@@ -17,13 +17,7 @@ _LOCAL_WINDOW = 1 << 12
 
 
 def is_uncompressed(shard: ParquetShard, leaf: int) -> bool:
-    """Whether it is bytes, at most one value a row, that may lie in the file as they are."""
-    column = shard.metadata.schema.column(leaf)
-    return (column.physical_type, column.logical_type.type, column.max_repetition_level) == (
-        "BYTE_ARRAY",
-        "NONE",
-        0,
-    ) and all(chunk.compression == "UNCOMPRESSED" and not chunk.file_path for chunk in shard.chunks(leaf))
+    return all(chunk.compression == "UNCOMPRESSED" for chunk in shard.chunks(leaf))
 
 
 def places(index: Index, leaf: int, rows: int) -> np.ndarray | None:
@@ -37,22 +31,22 @@ def places(index: Index, leaf: int, rows: int) -> np.ndarray | None:
 def _scan(file: File, reached: Reached) -> Index:
     shard, found = ParquetShard(file), {}
     values = Values(buffered(file, reached, file.run_bytes if is_url(file.path) else _LOCAL_WINDOW))
-    for leaf in range(len(shard.paths)):
-        if is_uncompressed(shard, leaf):
-            # pyarrow then reads the column, or says what is wrong with it.
-            with contextlib.suppress(ValueError, LookupError, TypeError, OverflowError):
+    for leaf, path in enumerate(shard.paths):
+        if shard.bytes_leaf(path) == leaf and is_uncompressed(shard, leaf):
+            with contextlib.suppress(*UNKNOWN):  # pyarrow then reads the column, or says what is wrong.
                 found[leaf] = _of_leaf(shard, leaf, values)
     table = np.rec.fromarrays(np.concatenate([np.empty((0, 2), np.int64), *found.values()]).T, VALUE)
     return Index({"values": table.view(np.ndarray)}, {"leaves": list(found), "tails": values.crc})
 
 
 def _of_leaf(shard: ParquetShard, leaf: int, values: Values) -> np.ndarray:
-    top_level, found, end = shard.metadata.schema.column(leaf).max_definition_level, [], 0
+    found, last_end = [], 0
     for chunk, rows in zip(shard.chunks(leaf), np.diff(shard.first).tolist(), strict=True):
-        start = min(chunk.data_page_offset, chunk.dictionary_page_offset or chunk.data_page_offset)
-        if rows and not end <= start < (end := start + chunk.total_compressed_size) <= shard.file.size:
-            raise ValueError("a column lies outside the file, or over another")
-        found.append(values.of_chunk(start, end, rows, top_level))
+        if rows:
+            start, end = shard.extent(chunk)
+            if start < last_end:
+                raise ValueError("row groups overlap")
+            found.append(values.of_chunk(start, last_end := end, rows, shard.top_level(leaf)))
     return np.concatenate(found)
 
 

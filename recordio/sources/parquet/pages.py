@@ -1,6 +1,6 @@
-"""Where each value of an uncompressed column of bytes lies, which pyarrow does not tell.
+"""Where each value of a column of bytes lies in its pages, which pyarrow does not tell.
 
-It follows parquet-format's `parquet.thrift` and `Encodings.md`. What it does not know raises ValueError.
+It follows parquet-format's `parquet.thrift` and `Encodings.md`.
 """
 
 import io
@@ -8,15 +8,25 @@ from array import array
 from typing import IO, Any
 
 import numpy as np
+import pyarrow as pa
 from isal.isal_zlib import crc32
 
+from recordio import native
+from recordio.buffers import BufferPool
+from recordio.storage.files import File
+
+# What pages of another kind, or damaged ones, raise here.
+UNKNOWN = (ValueError, LookupError, TypeError, OverflowError)
+
+_DECODERS = {"SNAPPY": "snappy_decode", "ZSTD": "zstd_decode"}
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _PLAIN, _RLE, _OF_DICTIONARY = 0, 3, (2, 8)
 # The fields of a PageHeader.
-_TYPE, _SIZE, _DATA, _DICTIONARY, _DATA_V2 = 1, 3, 5, 7, 8
+_TYPE, _SIZE, _PACKED_SIZE, _CRC, _DATA, _DICTIONARY, _DATA_V2 = 1, 2, 3, 4, 5, 7, 8
 # The types of Thrift's compact protocol.
 _TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
 _TAIL_BYTES = 32
+_LONGEST_STATISTIC = 1 << 24
 _MOST_FIELDS, _DEEPEST = 32, 4
 
 
@@ -31,7 +41,7 @@ class Values:
         found, done, dictionary = np.tile([0, -1], (rows, 1)), 0, np.empty((0, 2), np.int64)
         while done < rows:
             self._stream.seek(start)
-            header = self._struct(0)
+            header = _struct(self._stream)
             body = self._stream.tell()
             if not body < (start := body + header[_SIZE]) <= end:
                 raise ValueError("a page lies outside its column")
@@ -81,23 +91,52 @@ class Values:
             raise ValueError("a page is too short")
         return self._stream.read(size)
 
-    def _struct(self, depth: int) -> dict[int, Any]:
-        """Its integers and inner structs, by field number."""
-        fields: dict[int, Any] = {}
-        number = 0
-        for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
-            if not (byte := self._stream.read(1)[0]):
-                return fields
-            number = number + (byte >> 4) if byte >> 4 else _signed(_varint(self._stream))
-            if (kind := byte & 15) in _INTEGERS:
-                fields[number] = _signed(_varint(self._stream))
-            elif kind == _STRUCT:
-                fields[number] = self._struct(depth + 1)
-            elif kind == _BINARY:
-                self._stream.seek(_varint(self._stream) + self._stream.tell())
-            elif kind not in (_TRUE, _FALSE):
+
+def unpacked(file: File, start: int, end: int, compression: str, size: int) -> memoryview:
+    """A column chunk, as it would be stored without compression."""
+    decode = getattr(native.imported("imagecodecs"), _DECODERS[compression])
+    packed, out = BufferPool().empty((end - start,)).data, BufferPool().empty((size,)).data
+    file.read_into(start, packed)
+    stream, at, done = pa.BufferReader(packed), 0, 0
+    while at < len(packed):
+        stream.seek(at)
+        header = _struct(stream)
+        body, plain = stream.tell(), stream.tell() - at
+        stop, page = body + header[_PACKED_SIZE], out[done : done + plain + header[_SIZE]]
+        if not body < stop <= len(packed) or (
+            _CRC in header and header[_CRC] % 2**32 != crc32(packed[body:stop])
+        ):
+            raise ValueError("a page is damaged")
+        if header[_TYPE] == _DATA_PAGE_V2:  # Its levels are never compressed.
+            plain += header[_DATA_V2][5]
+        page[:plain] = packed[at : at + plain]
+        try:
+            if plain + len(decode(packed[at + plain : stop], out=page[plain:])) != body - at + header[_SIZE]:
+                raise ValueError("a page is not of its stated size")
+        except RuntimeError as error:
+            raise ValueError(error) from None
+        at, done = stop, done + len(page)
+    return out[:done]
+
+
+def _struct(stream: IO[bytes], depth: int = 0) -> dict[int, Any]:
+    """Its integers and inner structs, by field number."""
+    fields: dict[int, Any] = {}
+    number = 0
+    for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
+        if not (byte := stream.read(1)[0]):
+            return fields
+        number = number + (byte >> 4) if byte >> 4 else _signed(_varint(stream))
+        if (kind := byte & 15) in _INTEGERS:
+            fields[number] = _signed(_varint(stream))
+        elif kind == _STRUCT:
+            fields[number] = _struct(stream, depth + 1)
+        elif kind == _BINARY:
+            if (size := _varint(stream)) > _LONGEST_STATISTIC or len(stream.read(size)) < size:
                 break
-        raise ValueError("a page's header is of an unknown form")
+        elif kind not in (_TRUE, _FALSE):
+            break
+    raise ValueError("a page's header is of an unknown form")
 
 
 def _hybrid(data: bytes, width: int, count: int) -> np.ndarray:

@@ -1,14 +1,11 @@
 """Reading any rows of Parquet files: uncompressed images by range, and the rest a row group at a time."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from recordio import workers
 from recordio.errors import CorruptRecordError
 from recordio.fields.images import EncodedImages
 from recordio.records.blocks import Block
@@ -16,40 +13,12 @@ from recordio.sources.options import Opening
 from recordio.sources.parquet import index
 from recordio.sources.parquet.columns import Column
 from recordio.sources.parquet.files import ParquetShard
+from recordio.sources.parquet.groups import CACHE_BYTES, GroupCache, RowGroup
 from recordio.sources.sharded.indexing import for_each, indexes_of, spans_checksum
 from recordio.sources.sharded.source import ShardedSource, words
 
-# Row groups are kept in memory up to this, and the last two always.
-CACHE_BYTES = 1 << 27
-_LOCKS = 16
-_FEW_ROWS = 4
 # A shuffle that reads up to this many times the data is not worth a warning.
 _TOLERABLE = 3
-
-
-class GroupCache:
-    """Row groups by number. Threads that want the same one wait for a single read."""
-
-    def __init__(self) -> None:
-        self._tables: OrderedDict[int, tuple[Any, int]] = OrderedDict()
-        self._bytes, self._lock, self._reading = 0, workers.Lock(), [workers.Lock() for _ in range(_LOCKS)]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return GroupCache, ()
-
-    def get(self, number: int, read: Callable[[int], Any]) -> Any:
-        with self._reading[number % _LOCKS]:
-            with self._lock:
-                if number in self._tables:
-                    self._tables.move_to_end(number)
-                    return self._tables[number][0]
-            table = read(number)
-            with self._lock:
-                self._tables[number] = table, (size := table.get_total_buffer_size())
-                self._bytes += size
-                while len(self._tables) > 2 and self._bytes > CACHE_BYTES:
-                    self._bytes -= self._tables.popitem(last=False)[1][1]
-            return table
 
 
 class ParquetRows(ShardedSource):
@@ -68,14 +37,12 @@ class ParquetRows(ShardedSource):
         super().__init__(files, list(map(len, shards)), contents)
         self.shards, self._cache = shards, GroupCache()
         self.grouped = [column for column in columns if column.name not in self.places]
-        self._leaves = [shard.leaves([column.stored for column in self.grouped]) for shard in shards]
+        stored = [column.stored for column in self.grouped]
         self._first_groups = np.cumsum([0, *(len(shard.first) - 1 for shard in shards)])
         self._group_starts = np.concatenate(
             [shard.first[:-1] + at for shard, at in zip(shards, self.first, strict=False)]
         )
-        sizes = np.concatenate(
-            [shard.group_bytes(own) for shard, own in zip(shards, self._leaves, strict=True)]
-        )
+        sizes = np.concatenate([shard.group_bytes(shard.leaves(stored)) for shard in shards])
         rows = np.diff(self._group_starts, append=len(self))
         self._row_bytes = sizes // np.maximum(rows, 1)
         # How many times the data is read if each sample costs its whole row group.
@@ -129,28 +96,23 @@ class ParquetRows(ShardedSource):
         for first, end in pairwise([*np.flatnonzero(np.diff(groups, prepend=-1)).tolist(), len(order)]):
             rows = order[first:end].tolist()
             try:
-                table = self._cache.get(int(groups[first]), self._read_group)
+                group = self._cache.get(int(groups[first]), self._read_group)
             except CorruptRecordError as error:
                 reasons |= dict.fromkeys(rows, error.reason)
                 continue
-            tops = {name: _taken(table[name], within[first:end]) for name in table.column_names}
-            for column in self.grouped:
-                for row, top in zip(rows, tops[column.keys[0]], strict=True):
-                    values[column.name][row] = column.pick(top)
+            for own, found in zip(
+                values.values(), group.values(self.grouped, within[first:end]), strict=True
+            ):
+                for row, value in zip(rows, found, strict=True):
+                    own[row] = value
         return values, reasons
 
     def _groups(self, positions: np.ndarray) -> np.ndarray:
         return self._group_starts.searchsorted(positions, "right") - 1
 
-    def _read_group(self, group: int) -> Any:
+    def _read_group(self, group: int) -> RowGroup:
         number = int(self._first_groups.searchsorted(group, "right")) - 1
-        return next(self.shards[number].read(self._leaves[number], [group - int(self._first_groups[number])]))
-
-
-def _taken(column: Any, rows: np.ndarray) -> list[Any]:
-    if len(rows) <= _FEW_ROWS or pa.types.is_nested(column.type):
-        return [column[row].as_py() for row in rows.tolist()]
-    return column.take(rows).to_pylist()
+        return RowGroup(self.shards[number], group - int(self._first_groups[number]), self.grouped)
 
 
 def _places(
@@ -159,10 +121,10 @@ def _places(
     """For each column that every file holds uncompressed, where its values lie. Also the indexes' digests."""
     filled = [shard for shard in shards if len(shard)]
     leaves = {
-        column.name: own[0]
+        column.name: leaf
         for column in (columns if filled else ())
-        if len(own := filled[0].leaves([column.stored])) == 1
-        and all(index.is_uncompressed(shard, own[0]) for shard in filled)
+        if (leaf := filled[0].bytes_leaf(column.stored)) is not None
+        and all(index.is_uncompressed(shard, leaf) for shard in filled)
     }
     indexes = indexes_of([shard.file for shard in filled], index.SCANNER, opening) if leaves else []
     places: dict[str, np.ndarray] = {}

@@ -22,6 +22,9 @@ PIECE_BYTES = 1 << 20
 _PAX_TYPES = (tarfile.XHDTYPE, tarfile.XGLTYPE, tarfile.SOLARIS_XHDTYPE)
 _PAX_RECORD = re.compile(rb"(\d{1,9}) [^=]+=")
 _LONG_NUMBER = re.compile(rb"(?<!\d)\d{256}")
+_PAX_TIMES = re.compile(rb"(?:\d\d [amc]time=[\d.]+\n)+")
+# From a header's size: that, its checksum and its type, and then no prefix to its name.
+_USTAR = re.compile(rb"([0-7]{11})[\0 ].{12}([0-7]{6})\0 (.).{100}ustar.{83}\0", re.DOTALL)
 _END = bytes(2 * BLOCK)
 _COMPRESSED = re.compile(rb"\x1f\x8b|BZh[1-9]1AY&SY|\xfd7zXZ\0")
 _ZIP = (b"PK\3\4", b"PK\5\6")
@@ -44,6 +47,11 @@ class Member(NamedTuple):
     is_file: bool = True
     same_as: str | None = None  # For a hard link, the earlier member that holds its content.
 
+    @property
+    def extent(self) -> int:
+        """With its headers and its padding."""
+        return self.head + (self.size + (BLOCK - 1) & -BLOCK)
+
 
 class HasHoles(Exception):
     """A member is sparse, so its content is not one range of the file."""
@@ -58,20 +66,47 @@ def is_compressed(file: File) -> bool:
 
 def plain_members(file: File, reached: Reached) -> Iterator[tuple[Member, IO[bytes]]]:
     """Each member but the folders, and the file as a stream, which the caller may move."""
-    stream = buffered(file, reached)
-    for info, _ in _tar_members(file, stream, "r:"):
+    stream, place = buffered(file, reached), _Place(file.path, "tar")
+    for tar, info in _tar_members(file, stream, "r:", place):
         if info.sparse is not None:
             raise HasHoles
         if not info.isdir():
             head, same_as = info.offset_data - info.offset, info.linkname if info.islnk() else None
             yield Member(info.name, info.offset, head, info.size, info.isfile(), same_as), stream
+        while not tar.pax_headers and (member := _ordinary_member(stream, tar.offset, file.size)):
+            place.member, tar.offset = member.name, member.start + member.extent
+            yield member, stream
+
+
+def _ordinary_member(stream: IO[bytes], start: int, end: int) -> Member | None:
+    """A whole file with a short name, in a tenth of the time that `tarfile` takes. That reads all others."""
+    stream.seek(start)
+    head, found = BLOCK, _ordinary_header(stream.read(BLOCK))
+    if found and found[2] == tarfile.XHDTYPE and found[1] <= BLOCK:
+        times = _PAX_TIMES.fullmatch(stream.read(BLOCK), 0, found[1])
+        head, found = 3 * BLOCK, _ordinary_header(stream.read(BLOCK)) if times else None
+    if not found or found[2] != tarfile.REGTYPE:
+        return None
+    member = Member(found[0].decode(tarfile.ENCODING, "surrogateescape"), start, head, found[1])
+    return member if start + member.extent <= end else None
+
+
+def _ordinary_header(block: bytes) -> tuple[bytes, int, bytes] | None:
+    """The name, size and type."""
+    if len(block) < BLOCK or not (found := _USTAR.match(block, 124)):
+        return None
+    # Adler-32 begins with the sum of the bytes, plus 1. A header's own sum counts as spaces.
+    total = (zlib.adler32(block[156:], zlib.adler32(block[:148])) & 0xFFFF) - 1 + 8 * ord(" ")
+    return (
+        (block[:100].partition(b"\0")[0], int(found[1], 8), found[3]) if total == int(found[2], 8) else None
+    )
 
 
 def as_plain_tar(file: File, wanted: Callable[[str, int], bool]) -> Iterator[bytes]:
     """Any archive, as the bytes of a plain tar file. A file that is not `wanted` becomes a link."""
     stream = buffered(file)
     is_zip = file.read(0, min(file.size, 4)) in _ZIP
-    for info, pieces in _zip_members(file, stream) if is_zip else _tar_members(file, stream, "r:*"):
+    for info, pieces in (_zip_contents if is_zip else _tar_contents)(file, stream):
         plain = tarfile.TarInfo(info.name)
         if info.isfile() and wanted(info.name, info.size):
             plain.size = info.size
@@ -119,8 +154,16 @@ class _Place:
 _Members = Iterator[tuple[tarfile.TarInfo, Iterator[bytes]]]
 
 
-def _tar_members(file: File, stream: IO[bytes], mode: Any) -> _Members:
-    place, unpacked = _Place(file.path, "tar"), 0
+def _tar_contents(file: File, stream: IO[bytes]) -> _Members:
+    place = _Place(file.path, "tar")
+    for tar, member in _tar_members(file, stream, "r:*", place):
+        yield member, place.pieces(tar.extractfile, member, member.size)
+
+
+def _tar_members(
+    file: File, stream: IO[bytes], mode: Any, place: _Place
+) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+    unpacked = 0
     with place.explaining(), tarfile.open(fileobj=stream, mode=mode, tarinfo=_CheckedTarInfo) as tar:
         while (member := tar.next()) is not None:
             tar.members.clear()  # type: ignore[attr-defined]  # Or memory grows with the archive.
@@ -130,7 +173,7 @@ def _tar_members(file: File, stream: IO[bytes], mode: Any) -> _Members:
             if mode == "r:" and tar.offset > file.size:
                 raise tarfile.ReadError(f"cut off at byte {file.size}")
             check_expansion(file.path, member.name, unpacked, file.size)
-            yield member, place.pieces(tar.extractfile, member, member.size)
+            yield tar, member
         # The library takes a cut between two members, or a damaged header, for the end.
         plain: Any = tar.fileobj
         plain.seek(tar.offset)
@@ -141,7 +184,7 @@ def _tar_members(file: File, stream: IO[bytes], mode: Any) -> _Members:
             raise tarfile.ReadError("another archive follows its end; keep the two in separate files")
 
 
-def _zip_members(file: File, stream: IO[bytes]) -> _Members:
+def _zip_contents(file: File, stream: IO[bytes]) -> _Members:
     place, unpacked = _Place(file.path, "zip"), 0
     with place.explaining(), zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():

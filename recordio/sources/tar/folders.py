@@ -14,6 +14,7 @@ from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.sharded import labels
 from recordio.sources.tar.catalog import Catalog
 from recordio.sources.tar.members import MemberSource
+from recordio.sources.tar.webdataset import MASK_NAME
 from recordio.sources.trees import LOOSE_CLASS, has_suffix, is_hidden, mask_folders
 from recordio.storage.files import File
 
@@ -119,7 +120,7 @@ def _named_as_fields(catalog: Catalog, images: np.ndarray, classes: int) -> bool
     """Whether the images are named as `0001.left.jpg` is, and not as `cat.17.jpg`."""
     counts = np.bincount(catalog.members["extension"][images])
     field = catalog.extensions[counts.argmax()].rpartition(".")[0]
-    if counts.max() <= classes and any(map(str.isdigit, field)):
+    if counts.max() <= classes and any(map(str.isdigit, field)) and not MASK_NAME.search(field + "."):
         return False
     several = 2 * len(images) >= 3 * len(np.unique(catalog.members["group"][images]))
     return several or (classes == 1 and bool(field))

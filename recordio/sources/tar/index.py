@@ -166,7 +166,7 @@ class _Scan:
 def _read(member: Member, stream: IO[bytes]) -> tuple[int, memoryview]:
     """The member's checksum, and the start of its content."""
     stream.seek(member.start)
-    left = member.head + (member.size + (BLOCK - 1) & -BLOCK)
+    left = member.extent
     first = memoryview(stream.read(min(left, PIECE_BYTES)))
     crc = crc32(first[UNCHECKED_BYTES:])
     for start in range(PIECE_BYTES, left, PIECE_BYTES):

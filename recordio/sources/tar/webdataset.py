@@ -31,7 +31,7 @@ from recordio.storage.files import File
 
 _INTEGERS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
 _TEXTS = {"txt", "text", "transcript", "json", "jsn"}
-_MASK = re.compile(r"(^|[._])(mask|seg|segmentation)[._]")
+MASK_NAME = re.compile(r"(^|[._])(mask|seg|segmentation)[._]")
 
 
 def open_webdataset(
@@ -214,7 +214,7 @@ def _field_names(extensions: list[str], catalog: Catalog) -> list[str]:
 
 def _field(extension: str, is_image: bool, catalog: Catalog) -> Field:
     if is_image:
-        return MaskField() if _MASK.search(extension) else ImageField()
+        return MaskField() if MASK_NAME.search(extension) else ImageField()
     if _suffix(extension) == "npy":
         dtype, shape = catalog.arrays.get(extension, ("float64", ()))
         return Array(dtype=dtype, shape=shape)
