@@ -107,11 +107,12 @@ def unpacked(file: File, start: int, end: int, compression: str, size: int) -> m
             _CRC in header and header[_CRC] % 2**32 != crc32(packed[body:stop])
         ):
             raise ValueError("a page is damaged")
-        if header[_TYPE] == _DATA_PAGE_V2:  # Its levels are never compressed.
-            plain += header[_DATA_V2][5]
+        if header[_TYPE] == _DATA_PAGE_V2:  # Its levels are never compressed, and its values may not be.
+            plain = plain + header[_DATA_V2][5] if header[_DATA_V2].get(7, True) else stop - at
         page[:plain] = packed[at : at + plain]
         try:
-            if plain + len(decode(packed[at + plain : stop], out=page[plain:])) != body - at + header[_SIZE]:
+            rest = decode(packed[at + plain : stop], out=page[plain:]) if at + plain < stop else b""
+            if plain + len(rest) != body - at + header[_SIZE]:
                 raise ValueError("a page is not of its stated size")
         except RuntimeError as error:
             raise ValueError(error) from None
@@ -120,7 +121,7 @@ def unpacked(file: File, start: int, end: int, compression: str, size: int) -> m
 
 
 def _struct(stream: IO[bytes], depth: int = 0) -> dict[int, Any]:
-    """Its integers and inner structs, by field number."""
+    """Its integers, booleans and inner structs, by field number."""
     fields: dict[int, Any] = {}
     number = 0
     for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
@@ -134,7 +135,9 @@ def _struct(stream: IO[bytes], depth: int = 0) -> dict[int, Any]:
         elif kind == _BINARY:
             if (size := _varint(stream)) > _LONGEST_STATISTIC or len(stream.read(size)) < size:
                 break
-        elif kind not in (_TRUE, _FALSE):
+        elif kind in (_TRUE, _FALSE):
+            fields[number] = kind == _TRUE
+        else:
             break
     raise ValueError("a page's header is of an unknown form")
 
