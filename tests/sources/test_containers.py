@@ -14,6 +14,7 @@ import pytest
 
 from recordio import CorruptRecordError, Dataset, RecordIter
 from recordio import transforms as T
+from recordio.packing import pack
 from recordio.sources.options import Opening
 from recordio.sources.sharded import indexing
 from tests.sources.containers import CONTAINERS, IMAGES, LABELS, batches, labelled, rec, shards
@@ -75,6 +76,22 @@ def test_chunks_give_each_sample_once_over_the_parts(tmp_path, container):
 
 
 @every
+def test_empty_files_and_empty_reads(tmp_path, container):
+    paths = [labelled(tmp_path, container, [], [], "empty"), labelled(tmp_path, container)]
+    data = Dataset([*paths, paths[0]])
+    assert batches(data) == batches(paths[1]) and len(Dataset(paths[0])) == 0
+    assert len(data.source.read(np.arange(0))) == len(data.subset([]).labels) == 0
+
+
+@every
+def test_sizes_and_a_packed_copy(tmp_path, container):
+    pattern, same = shards(tmp_path, container), rec(tmp_path / "same.rec")
+    assert np.array_equal(Dataset(pattern).sizes, Dataset(same).sizes)
+    pack(pattern, tmp_path / "packed.rec")
+    assert batches(tmp_path / "packed.rec") == batches(same)
+
+
+@every
 def test_opening_writes_nothing_beside_the_data(tmp_path, container):
     batches(path := labelled(tmp_path, container))
     assert list(tmp_path.iterdir()) == [Path(path)]
@@ -116,13 +133,13 @@ def test_pickled_and_forked_datasets_read_on(tmp_path, container):
 
 @every
 def test_more_files_than_descriptors(tmp_path, container):
-    path = labelled(tmp_path, container, IMAGES[:2], LABELS[:2])
+    path = labelled(tmp_path, container, IMAGES[:1] * 2, LABELS[:2])
     for number in range(399):
         os.link(path, tmp_path / f"{number}.{container}")
     script = (
         "import resource, sys, recordio; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256));"
-        "print(sum(len(batch) for batch in recordio.RecordIter(sys.argv[1], 400, (3, 8, 8), shuffle=True)))"
-    ).replace("(3, 8, 8)", "data_shape=(3, 8, 8)")
+        "print(sum(len(batch) for batch in recordio.RecordIter(sys.argv[1], 400, shuffle=True)))"
+    )
     assert (
         subprocess.check_output([sys.executable, "-c", script, tmp_path / f"*.{container}"], cwd=ROOT)
         == b"800\n"

@@ -67,6 +67,14 @@ def test_compressed_pages_of_any_kind(tmp_path, monkeypatch, version, compressio
     assert data.source.read(np.arange(len(images))).payloads() == images
 
 
+@pytest.mark.parametrize("compression", ["none", "snappy"])
+def test_images_that_repeat_count_in_full(tmp_path, compression):
+    path = table(
+        tmp_path / "a.parquet", {"image": IMAGES[:1] * 500, "label": [0] * 500}, compression=compression
+    )
+    assert Dataset(path).source.mean_bytes == len(IMAGES[0])
+
+
 def test_an_encoding_that_has_no_ranges_is_left_to_pyarrow(tmp_path):
     options = {
         "compression": "none",

@@ -181,10 +181,10 @@ def test_a_wrapper_for_each_file_needs_the_classes(tmp_path):
     assert Dataset(paths, classes=["cat", "dog"]).labels.tolist() == [1, 0, 1, 0]
 
 
-def test_keys_with_folders_are_no_classes(tmp_path):
+def test_keys_with_folders_are_no_classes(tmp_path, caplog):
     names = [f"{folder}/1.{side}.jpg" for folder in "ab" for side in ("left", "right")]
-    with pytest.warns(UserWarning, match="format='folder'"):
-        data = Dataset(tar(tmp_path / "a.tar", [(name, A) for name in names]))
+    data = Dataset(path := tar(tmp_path / "a.tar", [(name, A) for name in names]))
+    assert "format='folder'" in caplog.text and Dataset(path, format="folder").labels.tolist() == [0, 0, 1, 1]
     assert (len(data), list(data[0]), data.classes) == (2, ["left", "right"], None)
 
 

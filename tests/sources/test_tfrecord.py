@@ -38,10 +38,10 @@ def imagenet(path):
     return tfrecord(path, samples)
 
 
-def test_imagenets_labels_stay_from_one_unless_classes_renumbers_them(tmp_path):
+def test_imagenets_labels_stay_from_one_unless_classes_renumbers_them(tmp_path, caplog):
     path = imagenet(tmp_path / "train-00000-of-00001")
-    with pytest.warns(UserWarning, match="from 1.*classes="):
-        data = Dataset(tmp_path / "train-*-of-00001")
+    data = Dataset(tmp_path / "train-*-of-00001")
+    assert "numbers the classes from 1" in caplog.text
     assert (data.classes, data.labels.tolist()) == (["background", *CLASSES], [label + 1 for label in LABELS])
     assert batches(Dataset(path, classes=CLASSES)) == batches(rec(tmp_path / "same.rec"))
     assert Dataset(path, kind="fields")[2]["image/object/bbox/xmin"].tolist() == [0.25] * LABELS[2]
@@ -105,6 +105,15 @@ def test_any_integers_and_any_damage_to_them(values, at, byte):
     except ValueError:
         spans = []
     assert all(0 <= start <= end <= len(data) for _, start, end in spans)
+
+
+def test_an_example_over_the_limits_is_not_unpacked(monkeypatch):
+    monkeypatch.setattr(example, "MAX_EXAMPLE_VALUES", 5)
+    monkeypatch.setattr(example, "MAX_EXAMPLE_INTEGER_BYTES", 15)
+    for value in ([b""] * 3, "byte"), ([1] * 9, "int"):
+        data = library("tfrecord").TFRecordWriter.serialize_tf_example({"a": value, "b": value})
+        with pytest.raises(ValueError, match="over the limit"):
+            example.features(data, len(data))
 
 
 def test_one_pass_of_the_checksum_finds_any_flipped_bit():

@@ -57,22 +57,29 @@ class Column:
 
 def columns_of(shards: Sequence[ParquetShard]) -> dict[str, Column]:
     first = max(shards, key=lambda shard: len(shard) > 0)
-    features = _features(first)
+    columns, found = _described(first), dict[str, Column]()
     for shard in shards:
-        if _types(shard) != _types(first) or _features(shard) != features:
+        if _described(shard) != columns or len(shard.paths) != len(first.paths):
             raise RecordIOError(
                 f"{shard.file.path} and {first.file.path} differ in their columns or classes. "
                 "Open each apart; recordio.Mix joins sources."
             )
-    found: dict[str, Column] = {}
-    for own in first.schema:
-        for column in _columns((own.name,), own.type, _dict(features.get(own.name)), ()):
-            if column.name in found:
-                raise RecordIOError(f"{first.file.path} has two columns named {column.name!r}.")
-            column = _judged(column, first)
-            nulls = any(_may_have_nulls(shard, column) for shard in shards)
-            found[column.name] = replace(column, field=replace(column.field, optional=nulls))
+    for column in columns:
+        if column.name in found:
+            raise RecordIOError(f"{first.file.path} has two columns named {column.name!r}.")
+        column = _judged(column, first)
+        nulls = any(_may_have_nulls(shard, column) for shard in shards)
+        found[column.name] = replace(column, field=replace(column.field, optional=nulls))
     return found
+
+
+def _described(shard: ParquetShard) -> list[Column]:
+    features = _features(shard)
+    return [
+        column
+        for own in shard.schema
+        for column in _columns((own.name,), own.type, _dict(features.get(own.name)), ())
+    ]
 
 
 def _features(shard: ParquetShard) -> dict[str, Any]:
@@ -83,10 +90,6 @@ def _features(shard: ParquetShard) -> dict[str, Any]:
         return _dict(_dict(_dict(json.loads(text)).get("info")).get("features"))
     except (ValueError, RecursionError) as error:
         raise RecordIOError(f"{shard.file.path}: its huggingface metadata is unreadable ({error}).") from None
-
-
-def _types(shard: ParquetShard) -> list[tuple[str, Any]]:
-    return [(own.name, own.type) for own in shard.schema]
 
 
 def _columns(
@@ -102,7 +105,7 @@ def _columns(
     name, stored, kind = ".".join(keys), keys[: listed_at or None], feature.get("_type")
     if pa.types.is_list(type) or pa.types.is_large_list(type) or pa.types.is_fixed_size_list(type):
         length, inner = getattr(type, "list_size", feature.get("length")), _dict(feature.get("feature"))
-        if sides := feature.get("shape"):  # Array2D and its like.
+        if (sides := feature.get("shape")) and isinstance(sides, list):  # Array2D and its like.
             length, inner = sides[0], {"shape": sides[1:]}
         side = length if isinstance(length, int) and length >= 0 else None
         yield from _columns(keys, type.value_type, inner, (*shape, side), listed_at or len(keys))

@@ -86,12 +86,16 @@ class ParquetShard:
             sizes += [
                 max(own.total_uncompressed_size, own.num_values * _BYTES_A_VALUE) for own in self.chunks(leaf)
             ]
-        if len(sizes) and sizes.max() > MAX_ROW_GROUP_BYTES:
-            raise RecordIOError(
-                f"{self.file.path}: row group {sizes.argmax()} unpacks to {sizes.max():,.0f} bytes, "
-                f"over the limit of {MAX_ROW_GROUP_BYTES:,}. Write it again with smaller row groups."
-            )
+        if len(sizes):
+            self.check_size(int(sizes.argmax()), sizes.max())
         return sizes.astype(np.int64)
+
+    def check_size(self, group: int, size: float) -> None:
+        if size > MAX_ROW_GROUP_BYTES:
+            raise RecordIOError(
+                f"{self.file.path}: row group {group} unpacks to {size:,.0f} bytes, over the limit of "
+                f"{MAX_ROW_GROUP_BYTES:,}. Write the file again with smaller row groups."
+            )
 
     def read(self, leaves: Sequence[int], groups: Sequence[int]) -> Iterator[Any]:
         """A `Table` for each row group. Repeated bytes and text stay in their dictionary, to save room."""

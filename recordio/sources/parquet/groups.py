@@ -30,6 +30,9 @@ class RowGroup:
             if isinstance(column.field, ImageField) and (leaf := shard.bytes_leaf(column.stored)) is not None:
                 with contextlib.suppress(*pages.UNKNOWN):  # pyarrow then reads it, or says what is wrong.
                     self._images[column.name] = _in_pages(shard, number, leaf)
+        # With each repeat of a dictionary's entry counted, which the footer's sizes do not.
+        self.image_bytes = sum(int(places[:, 1].clip(0).sum()) for _, places in self._images.values())
+        shard.check_size(number, self.image_bytes)
         leaves = shard.leaves([column.stored for column in columns if column.name not in self._images])
         self._table = next(shard.read(leaves, [number])) if leaves else pa.table({})
         self.nbytes = self._table.get_total_buffer_size() + sum(

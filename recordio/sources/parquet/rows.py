@@ -1,13 +1,14 @@
 """Reading any rows of Parquet files: uncompressed images by range, and the rest a row group at a time."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from recordio.errors import CorruptRecordError
-from recordio.fields.images import EncodedImages
+from recordio.fields.images import EncodedImages, ImageField
 from recordio.records.blocks import Block
 from recordio.sources.options import Opening
 from recordio.sources.parquet import index
@@ -44,9 +45,11 @@ class ParquetRows(ShardedSource):
         )
         sizes = np.concatenate([shard.group_bytes(shard.leaves(stored)) for shard in shards])
         rows = np.diff(self._group_starts, append=len(self))
-        self._row_bytes = sizes // np.maximum(rows, 1)
         # How many times the data is read if each sample costs its whole row group.
         times = float(sizes @ rows.astype(float)) / max(1, len(self) * self.mean_bytes)
+        self._row_bytes = np.maximum(sizes // np.maximum(rows, 1), self._first_image_bytes(rows))
+        ranged = sum(int(own["size"].clip(0).sum(dtype=np.int64)) for own in self.places.values())
+        self.mean_bytes = (int(self._row_bytes @ rows) + ranged) // max(1, len(self))
         if sizes.sum() > CACHE_BYTES and np.count_nonzero(rows) > 2:
             self.chunk_starts = self._group_starts[rows > 0]
             if times > _TOLERABLE:
@@ -106,6 +109,14 @@ class ParquetRows(ShardedSource):
                 for row, value in zip(rows, found, strict=True):
                     own[row] = value
         return values, reasons
+
+    def _first_image_bytes(self, rows: np.ndarray) -> int:
+        """The mean over the first row group's rows. Images that repeat take far more in a batch than in a file."""
+        if rows.any() and any(isinstance(column.field, ImageField) for column in self.grouped):
+            with suppress(CorruptRecordError):
+                group = int(np.flatnonzero(rows)[0])
+                return self._cache.get(group, self._read_group).image_bytes // int(rows[group])
+        return 0
 
     def _groups(self, positions: np.ndarray) -> np.ndarray:
         return self._group_starts.searchsorted(positions, "right") - 1

@@ -19,6 +19,7 @@ from recordio.errors import RecordIOError
 from recordio.limits import MAX_SMALL_ARCHIVE_BYTES
 from recordio.sources.options import Opening
 from recordio.sources.progress import scanning
+from recordio.sources.sharded.notices import notify
 from recordio.sources.sharded.streams import Reached
 from recordio.storage import pool
 from recordio.storage.files import File, LocalFile, is_url, is_web
@@ -74,9 +75,10 @@ def indexes_of(files: Sequence[File], scanner: Scanner, opening: Opening) -> lis
     unknown = [file for file, index in zip(files, found, strict=True) if index is None]
     remote = sum(file.size for file in unknown if isinstance(file, RemoteFile))
     if remote > _LONG_DOWNLOAD_BYTES:
-        opening.warn(
+        notify(
+            opening,
             f"{unknown[0].path} has no index, so {remote / 1e9:,.1f} GB are downloaded to find the samples, "
-            "once on each machine. `recordio index` writes an index beside each file, which spares that."
+            "once on each machine. `recordio index` writes an index beside each file, which spares that.",
         )
     scanned = iter(_scan_all(unknown, scanner))
     return [index or next(scanned) for index in found]
@@ -172,7 +174,7 @@ def _from_sidecar(file: File, scanner: Scanner, opening: Opening) -> Index | Non
         reason = "the file has changed"
     except _MALFORMED:
         reason = "it is damaged"
-    opening.notes.append(f"{path}{SIDECAR} was not used, as {reason}. `recordio index` renews it.")
+    notify(opening, f"{path}{SIDECAR} was not used, as {reason}. `recordio index` renews it.")
     return None
 
 

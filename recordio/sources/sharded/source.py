@@ -1,7 +1,7 @@
 """Several indexed files as one numbered run of samples."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +14,7 @@ from recordio.records.blocks import SPARE, Block
 from recordio.sources.base import Source
 from recordio.sources.options import Opening
 from recordio.sources.sharded.indexing import for_each
-from recordio.sources.sharded.streams import Scratch, Unpacked
+from recordio.sources.sharded.streams import Scratch, Unpack, Unpacked
 from recordio.storage.files import File
 from recordio.storage.ranges import RangeReader
 
@@ -118,9 +118,7 @@ def opened(paths: Sequence[str], opening: Opening) -> Iterator[list[File]]:
         raise
 
 
-def unpacked(
-    file: File, unpack: Callable[[File], Iterator[bytes]], scratch: Scratch, opening: Opening
-) -> File:
+def unpacked(file: File, unpack: Unpack, scratch: Scratch, opening: Opening) -> File:
     """A plain copy of a compressed file. Only `pack` gets one: a shuffle would unpack it over and over."""
     if not opening.packing:
         raise RecordIOError(

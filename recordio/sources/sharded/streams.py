@@ -11,6 +11,7 @@ from typing import IO, Any
 from recordio import workers
 from recordio.errors import RecordIOError
 from recordio.limits import MAX_ARCHIVE_RATIO, MAX_SMALL_ARCHIVE_BYTES
+from recordio.sources.progress import scanning
 from recordio.storage import system
 from recordio.storage.files import File
 from recordio.storage.streams import FileStream
@@ -20,6 +21,8 @@ _UNPACKED_BYTES, _UNPACKED_FILES = 2 << 30, 32
 
 # Told each offset up to which a file has been read.
 Reached = Callable[[int], None]
+# The plain content of a file, from a stream of it.
+Unpack = Callable[[File, IO[bytes]], Iterator[bytes]]
 
 
 class _Watched(FileStream):
@@ -88,12 +91,15 @@ class Scratch:
 class Unpacked(File):
     """What `unpack` makes of a file that can only be read from its start."""
 
-    def __init__(self, packed: File, unpack: Callable[[File], Iterator[bytes]], scratch: Scratch) -> None:
+    def __init__(self, packed: File, unpack: Unpack, scratch: Scratch) -> None:
         self.path, self._packed, self._unpack, self._scratch = packed.path, packed, unpack, scratch
         self.size = scratch.copy_of(self).size
 
     def pieces(self) -> Iterator[bytes]:
-        return self._unpack(self._packed)
+        with scanning(f"unpacking {self.path}", "B") as advance:
+            for piece in self._unpack(self._packed, buffered(self._packed)):
+                advance(len(piece))
+                yield piece
 
     def read(self, offset: int, size: int) -> bytes:
         self.read_into(offset, memoryview(data := bytearray(size)))

@@ -102,9 +102,8 @@ def _ordinary_header(block: bytes) -> tuple[bytes, int, bytes] | None:
     )
 
 
-def as_plain_tar(file: File, wanted: Callable[[str, int], bool]) -> Iterator[bytes]:
+def as_plain_tar(file: File, stream: IO[bytes], wanted: Callable[[str, int], bool]) -> Iterator[bytes]:
     """Any archive, as the bytes of a plain tar file. A file that is not `wanted` becomes a link."""
-    stream = buffered(file)
     is_zip = file.read(0, min(file.size, 4)) in _ZIP
     for info, pieces in (_zip_contents if is_zip else _tar_contents)(file, stream):
         plain = tarfile.TarInfo(info.name)

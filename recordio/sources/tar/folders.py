@@ -12,6 +12,7 @@ from recordio.records.blocks import Block
 from recordio.sources.classes import check_are_classes, given_classes, number
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.sharded import labels
+from recordio.sources.sharded.notices import notify
 from recordio.sources.tar.catalog import Catalog
 from recordio.sources.tar.members import MemberSource
 from recordio.sources.tar.webdataset import MASK_NAME
@@ -32,18 +33,20 @@ def open_image_folders(
     is_image = catalog.is_image[catalog.members["extension"]] & ~hidden[folders]
     images = np.flatnonzero(is_image)
     has_labels = not np.isnan(catalog.groups["label"]).all()
-    if opening.format == "tar" or not len(images) or (has_labels and not opening.format):
+    forced = opening.format == "folder"
+    if not len(images) or (not forced and (has_labels or opening.kind == "fields")):
         return None
     used, path = np.unique(folders[images]).tolist(), files[0].path
     tops = _top_folders([(catalog.folders[folder][0], paths[folder]) for folder in used], path, opening)
     names = sorted(set(tops), key=lambda name: (name == LOOSE_CLASS, name))
-    if not opening.format:
+    if not forced:
         paired = catalog.per_group(~catalog.is_image)[catalog.members["group"][images]].any()
         if paired or _named_as_fields(catalog, images, len(names)):
             if len(names) > 1:
-                opening.warn(
+                notify(
+                    opening,
                     f"{path} is read as a WebDataset, so its folders are no classes. format='folder' makes "
-                    "them so, and format='webdataset' ends this warning."
+                    "them so, and kind='fields' ends this notice.",
                 )
             return None
         _refuse_other_labels(path, catalog, paths, names)

@@ -51,8 +51,8 @@ def texts(index: Index, name: str) -> list[str]:
     return index.tables[name].tobytes().decode().split("\0")[:-1]
 
 
-def unpack(file: File) -> Iterator[bytes]:
-    return as_plain_tar(file, partial(_is_wanted, file.path))
+def unpack(file: File, stream: IO[bytes]) -> Iterator[bytes]:
+    return as_plain_tar(file, stream, partial(_is_wanted, file.path))
 
 
 def _is_wanted(path: str, name: str, size: int) -> bool:

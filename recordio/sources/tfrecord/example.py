@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 MAX_FEATURES = 2**14
-MAX_UNPACKED_VALUES = 2**20  # In one list. Writers pack numbers, which this does not limit.
+# In one record: byte strings and runs of numbers, and the stored bytes of integers, which may grow 8 times.
+MAX_EXAMPLE_VALUES, MAX_EXAMPLE_INTEGER_BYTES = 2**20, 2**25
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3  # The field numbers of a Feature's lists.
 DTYPES = {FLOATS: "float32", INTEGERS: "int64"}
@@ -33,7 +34,7 @@ class Feature(NamedTuple):
 
 def features(data: bytes, size: int) -> dict[str, Feature]:
     """Of the Example in the first `size` bytes. A feature that has no list is left out."""
-    found = {}
+    found, values, integers = {}, MAX_EXAMPLE_VALUES, 0
     try:
         for number, start, end in _fields(data, 0, size, 16):
             if number != 1:
@@ -48,7 +49,12 @@ def features(data: bytes, size: int) -> dict[str, Feature]:
                 for kind, low, high in lists:
                     if kind not in (BYTES, FLOATS, INTEGERS):
                         raise ValueError("a feature is of an unknown kind")
-                    found[name] = Feature(kind, _fields(data, low, high, MAX_UNPACKED_VALUES))
+                    found[name] = Feature(kind, spans := _fields(data, low, high, values))
+                    values -= len(spans)
+                    if kind == INTEGERS and (integers := integers + high - low) > MAX_EXAMPLE_INTEGER_BYTES:
+                        raise ValueError(
+                            f"its integers are over the limit of {MAX_EXAMPLE_INTEGER_BYTES:,} bytes"
+                        )
     except (IndexError, ValueError) as error:
         reason = error if type(error) is ValueError else "it is malformed"
         raise ValueError(f"it is not a tf.train.Example: {reason}") from None
@@ -61,7 +67,7 @@ def _fields(data: bytes, at: int, end: int, most: int) -> list[Span]:
     while at < end:
         tag, size = data[at], data[at + 1]
         if tag > 0x7F or len(spans) == most:
-            raise ValueError(f"a message has an unknown field, or more than {most:,}")
+            raise ValueError("a message has an unknown field, or is over the limit on fields")
         if tag & 7 == _DELIMITED:
             size, at = (size, at + 2) if size < 0x80 else _varint(data, at + 1)
         elif tag & 7 == _VARINT:

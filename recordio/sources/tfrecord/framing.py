@@ -4,7 +4,7 @@ import gzip
 import struct
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from crc32c import crc32c
@@ -77,10 +77,10 @@ def is_compressed(file: File) -> bool:
     return head.startswith(b"\x1f\x8b") and not begins_a_record(head)
 
 
-def unpack(file: File) -> Iterator[bytes]:
+def unpack(file: File, packed: IO[bytes]) -> Iterator[bytes]:
     unpacked = 0
     try:
-        with gzip.open(buffered(file)) as stream:
+        with gzip.open(packed) as stream:
             while piece := stream.read(_PIECE_BYTES):
                 check_expansion(file.path, "its records", unpacked := unpacked + len(piece), file.size)
                 yield piece

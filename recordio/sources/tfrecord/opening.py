@@ -15,6 +15,7 @@ from recordio.sources.options import Opening
 from recordio.sources.rec.formats import DecodedFormat
 from recordio.sources.sharded.indexing import Index, for_each, indexes_of, write_sidecar
 from recordio.sources.sharded.labels import chosen
+from recordio.sources.sharded.notices import notify
 from recordio.sources.sharded.source import opened, unpacked
 from recordio.sources.sharded.streams import Scratch
 from recordio.sources.tfrecord import framing, index
@@ -77,8 +78,9 @@ def _of_examples(files: list[File], indexes: list[Index], opening: Opening) -> R
         if field := _field(kind, usage):
             fields[name] = replace(field, optional=usage.records < examples)
         else:
-            opening.warn(
-                f"{path}: the feature {name!r} is left out, as it lists bytes that are not text or images."
+            notify(
+                opening,
+                f"{path}: the feature {name!r} is left out, as it lists bytes that are not text or images.",
             )
     image = chosen("image", opening.image, index.IMAGE_KEYS, used, path)
     label = chosen("label", opening.label, index.LABEL_KEYS, used, path)
@@ -95,9 +97,10 @@ def _of_examples(files: list[File], indexes: list[Index], opening: Opening) -> R
         opening.notes.append(f"Features left out, which kind='fields' keeps: {', '.join(others)}.")
     source = LabelledImages(files, indexes, names, opening)
     if label == "image/class/label" and opening.classes is None and (source.records["label"] != 0).all():
-        opening.warn(
+        notify(
+            opening,
             f"{path}: no label is 0. ImageNet's converter numbers the classes from 1, and they are kept so, "
-            "where a model of 1,000 outputs expects them from 0. classes= renumbers them by their names."
+            "where a model of 1,000 outputs expects them from 0. classes= renumbers them by their names.",
         )
     return source
 

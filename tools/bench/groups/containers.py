@@ -45,10 +45,10 @@ GROUPS = [
         "containers",
         "WebDataset, TFRecord and Parquet",
         """
-The headline's images in four shards, written by `webdataset`, `tfrecord` and `datasets`. Indexes are made before
-the timing, for DALI as for recordio. recordio shuffles the whole set and, but for Parquet, verifies a checksum of
-each sample. DALI, `webdataset` and tf.data shuffle within a buffer. `webdataset` and `datasets` decode with
-torchvision in a `DataLoader`, and `datasets` reads its own Arrow cache, which it makes beforehand.
+The headline's images in four shards, written by `webdataset`, `tfrecord` and `datasets`. Indexes are made
+before the timing, for DALI as for recordio. recordio shuffles the whole set and, but for Parquet, verifies a
+checksum of each sample. DALI, `webdataset` and tf.data shuffle within a buffer. `webdataset` and `datasets`
+decode with torchvision in a `DataLoader`, and `datasets` reads its own Arrow cache, made beforehand.
 """,
         [*_rows(CHECKED, "train", (3.5, 4)), *_rows(FACES, "face", None)],
     )
