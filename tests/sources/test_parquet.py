@@ -160,10 +160,12 @@ def test_boxes_of_no_stated_length_and_masks_move_with_the_image(tmp_path):
 
 
 def test_text_labels_are_numbered_over_all_the_files(tmp_path):
-    table(tmp_path / "0.parquet", {"jpg": IMAGES[:2], "label": ["fox", "cat"]})
-    table(tmp_path / "1.parquet", {"jpg": IMAGES[:1], "label": ["dog"]})
+    table(tmp_path / "train-0.parquet", {"jpg": IMAGES[:2], "label": ["fox", "cat"]})
+    table(tmp_path / "train-1.parquet", {"jpg": IMAGES[:1], "label": ["dog"]})
     data = Dataset(tmp_path / "*.parquet")
     assert (data.classes, data.labels.tolist()) == (CLASSES, [2, 0, 1])
+    with pytest.raises(RecordIOError, match="'fox' would be label 0"):
+        Dataset(table(tmp_path / "test.parquet", {"jpg": IMAGES[:1], "label": ["fox"]}))
 
 
 @pytest.mark.parametrize("container", ["parquet", "old.parquet"])

@@ -172,6 +172,14 @@ def test_folders_that_are_no_classes_are_refused(tmp_path, names):
         Dataset(tar(tmp_path / "a.tar", [(name, A) for name in names]))
 
 
+def test_a_validation_set_that_lacks_a_class_is_refused(tmp_path):
+    train = tar(tmp_path / "train.tar", [(f"{name}/1.jpg", A) for name in ("cat", "dog", "fox")])
+    val = tar(tmp_path / "val.tar", [("cat/1.jpg", A), ("fox/1.jpg", B)])
+    with pytest.raises(RecordIOError, match=r"'fox' would be label 1 in .*val\.tar, but is 2 .*classes="):
+        Dataset(val)
+    assert Dataset(val, classes=Dataset(train).classes).labels.tolist() == [0, 2]
+
+
 def test_a_wrapper_for_each_file_needs_the_classes(tmp_path):
     paths = [
         tar(tmp_path / f"{n}.tar", [(f"part{n}/dog/1.jpg", A), (f"part{n}/cat/1.jpg", B)]) for n in range(2)

@@ -11,6 +11,7 @@ from recordio.sources.options import Opening
 from recordio.sources.sharded.indexing import for_each, write_sidecar
 from recordio.sources.sharded.labels import chosen
 from recordio.sources.sharded.source import ShardedSource, opened
+from recordio.sources.sharded.splits import check_against_training
 
 try:
     from recordio.sources.parquet import index
@@ -39,7 +40,10 @@ def open_parquet(paths: list[str], opening: Opening) -> ShardedSource:
         asked = opening.kind == "images" or (opening.kind is None and bool(opening.image or opening.label))
         if image and image.name in images and label and _is_one_label(label):
             if asked or (opening.kind is None and len(columns) == 2):
-                return LabelledImages(shards, image, label, opening)
+                source = LabelledImages(shards, image, label, opening)
+                if type(label.field) is Text:
+                    check_against_training(paths[0], source.classes, opening, open_parquet)
+                return source
         elif asked:
             raise RecordIOError(
                 f"{paths[0]}: image= and label= must name an image and one label, among {list(columns)}."

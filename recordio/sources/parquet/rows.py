@@ -111,7 +111,7 @@ class ParquetRows(ShardedSource):
         return values, reasons
 
     def _first_image_bytes(self, rows: np.ndarray) -> int:
-        """The mean over the first row group's rows. Images that repeat take far more in a batch than in a file."""
+        """The first row group's mean. Images that repeat take far more in a batch than in a file."""
         if rows.any() and any(isinstance(column.field, ImageField) for column in self.grouped):
             with suppress(CorruptRecordError):
                 group = int(np.flatnonzero(rows)[0])

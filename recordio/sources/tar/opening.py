@@ -7,6 +7,7 @@ from recordio.errors import RecordIOError
 from recordio.sources.options import Opening
 from recordio.sources.sharded.indexing import Index, for_each, indexes_of, write_sidecar
 from recordio.sources.sharded.source import opened, unpacked
+from recordio.sources.sharded.splits import check_against_training
 from recordio.sources.sharded.streams import Scratch
 from recordio.sources.tar.archives import HasHoles, is_compressed
 from recordio.sources.tar.catalog import Catalog
@@ -26,6 +27,7 @@ def open_tar(paths: list[str], opening: Opening) -> MemberSource:
         source = open_image_folders(files, contents, catalog, opening)
         if source is None:
             source = open_webdataset(files, contents, catalog, opening)
+        check_against_training(paths[0], source.classes, opening, open_tar)
     opening.notes += catalog.left_out.notes()
     return source
 
