@@ -57,7 +57,7 @@ class Slots:
 
 def guarded(render):
     """`entries.render_images`, on scratch memory in which each area ends in a guard page."""
-    scratch = Slots(1, 1 << 28).cut(0, 1 << 28)
+    scratch = Slots(1, 1 << 30).cut(0, 1 << 30)  # More than any call asks for.
 
     def call(state, _, *arguments):
         needed = render(state, scratch[:0], *arguments)
