@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import MutableSequence, Sequence
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,15 +13,22 @@ Item = TypeVar("Item")
 _GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _MASK = 2**64 - 1
 _UNIT = 2.0**-53
+_ROUNDS: Any = (30, _FIRST), (27, _SECOND), 31
+# NumPy takes twice as long over a small array if it must first convert the number beside it.
+_ARRAY_ROUNDS = [[np.array(each, np.uint64) for each in pair] for pair in _ROUNDS[:2]] + [
+    np.array(31, np.uint64)
+]
 
 
 def scramble(value: Any) -> Any:
     """A bijection that looks random, of a 64-bit int or of each item of a uint64 array."""
-    for shift, factor in ((30, _FIRST), (27, _SECOND)):
+    whole = isinstance(value, int)
+    *rounds, last = _ROUNDS if whole else _ARRAY_ROUNDS
+    for shift, factor in rounds:
         value = (value ^ value >> shift) * factor
-        if isinstance(value, int):
+        if whole:
             value &= _MASK
-    return value ^ value >> 31
+    return value ^ value >> last
 
 
 def key_of(*numbers: int) -> int:
@@ -34,6 +42,15 @@ def key_of(*numbers: int) -> int:
 def keyed(key: int, counters: np.ndarray) -> np.ndarray:
     """The uint64 outputs number `counters` of the stream that `key` names."""
     return scramble(counters.astype(np.uint64) * _GAMMA + key)
+
+
+# A recipe asks for the same ones in every batch.
+_branch_key = lru_cache(4096)(key_of)
+
+
+@lru_cache(4096)
+def _steps(used: int, count: int) -> np.ndarray:
+    return np.array([(used + at) * _GAMMA & _MASK for at in range(1, count + 1)], np.uint64)[:, None]
 
 
 class Draws:
@@ -50,13 +67,13 @@ class Draws:
 
     def branch(self, number: int) -> "Draws":
         """Streams of their own, so that what one transform draws never shifts what another gets."""
-        return Draws(self._seeds, key_of(self._used, number))
+        return Draws(self._seeds, _branch_key(self._used, number))
 
     def bits(self, count: int) -> np.ndarray:
         """uint64[count, rows]."""
-        steps = [(self._used + at) * _GAMMA & _MASK for at in range(1, count + 1)]
+        steps = _steps(self._used, count)
         self._used += count
-        return scramble(np.array(steps, np.uint64)[:, None] + self._seeds)
+        return scramble(steps + self._seeds)
 
     def uniform(self, count: int) -> np.ndarray:
         """float64[count, rows], from 0 up to but not including 1."""

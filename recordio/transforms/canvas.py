@@ -15,6 +15,7 @@ from recordio.fields.arrays import spell
 from recordio.fields.images import looks_like_pixels
 from recordio.fields.motion import Annotation, scaling
 from recordio.images import geometry as g
+from recordio.images.kept import KeptPictures
 from recordio.images.pictures import Pictures
 from recordio.images.stacked import StackedPictures, empty_planes
 from recordio.limits import MAX_PIXELS
@@ -75,11 +76,13 @@ class Canvas:
         height: Numbers,
         fill: fills.Fill = (0,),
         mask_fill: int = 0,
+        inside: bool = False,
     ) -> None:
-        """Outside the image, the crop shows `fill`."""
-        widths, heights = self.widths, self.heights
-        right, bottom = widths - left - width, heights - top - height
-        strays = min(np.minimum(np.minimum(left, top), np.minimum(right, bottom)).tolist()) < 0
+        """Outside the image, the crop shows `fill`. `inside` is a promise that it lies within."""
+        strays = False
+        if self._flipped or not inside:
+            right, bottom = self.widths - left - width, self.heights - top - height
+            strays = min(np.minimum(np.minimum(left, top), np.minimum(right, bottom)).tolist()) < 0
         if strays and self._windowed:
             self.items()
         plan = self._plan()
@@ -114,11 +117,11 @@ class Canvas:
         plan.filter, self._resized = filter, True
         _refuse_huge(plan.table, "resized")
         if self.annotations:
-            self.project(scaling(len(self), (width / widths, height / heights), (0, 0)))
+            self.project(scaling(len(self), (_factors(widths, width), _factors(heights, height)), (0, 0)))
 
     def flip(self, which: np.ndarray, vertical: bool = False) -> None:
         """Mirror the images for which `which` is true."""
-        self._plan().table[g.FLIP_Y if vertical else g.FLIP_X] ^= which.astype(np.int64)
+        self._plan().table[g.FLIP_Y if vertical else g.FLIP_X] ^= which
         self._flipped = True
         for annotation in self.annotations.values():
             annotation.mirror(which, self.heights if vertical else self.widths, int(vertical))
@@ -141,12 +144,20 @@ class Canvas:
     def items(self) -> list[Any]:
         """The images now: Pillow's, HWC arrays, or whatever a user's function returned."""
         if isinstance(self._images, Pictures):
-            if _most_pixels.get():
-                before, after = self._images.widths * self._images.heights, self.widths * self.heights
-                _check_enlarged(0, int(after[after > before].max(initial=0)))
+            self._check_enlarged()
             self._settle(self._images, self._images.render(self._plan()))
         assert isinstance(self._images, list)
         return self._images
+
+    def fork(self) -> "Canvas":
+        """Another canvas of the images as they are now, without annotations. The first fork renders them."""
+        pictures = self._images
+        if isinstance(pictures, list) or self.bands:
+            return Canvas(list(self.items()), bands=self.bands)
+        if not isinstance(pictures, KeptPictures) or self._pending():
+            self._check_enlarged()
+            self._settle(pictures, KeptPictures(pictures, self._plan()))
+        return Canvas(self._images)
 
     def planar(self) -> list[np.ndarray]:
         """The images as NCHW arrays to change in place: one for them all, or if sizes differ, one each."""
@@ -154,6 +165,7 @@ class Canvas:
             return [self._images.planes]
         sizes = set(zip(self.heights.tolist(), self.widths.tolist(), strict=True))
         if len(sizes) == 1:
+            self._check_enlarged()
             batch = empty_planes(len(self), self.channels, *sizes.pop())
             self.write(batch)
             self._hold(StackedPictures(batch))
@@ -230,6 +242,11 @@ class Canvas:
         self._resized = self._windowed = self._flipped = False
         self._mask_fill = 0
 
+    def _check_enlarged(self) -> None:
+        if _most_pixels.get():
+            before, after = self._pictures().widths * self._pictures().heights, self.widths * self.heights
+            _check_enlarged(0, int(after[after > before].max(initial=0)))
+
     def _pending(self) -> bool:
         """Whether any crop, resize or flip is still to be rendered."""
         table = self._plan().table
@@ -249,7 +266,7 @@ class Canvas:
             self._images = Pictures.decoded(list(map(self.picture, self._images)), alpha=not self.bands)
         return self._images
 
-    def _settle(self, pictures: Pictures, rendered: list[np.ndarray]) -> None:
+    def _settle(self, pictures: Pictures, rendered: Pictures | list[np.ndarray]) -> None:
         if pictures.errors:
             raise DamagedRows(pictures.errors)
         for annotation in self.annotations.values():
@@ -265,6 +282,12 @@ def enlarging_up_to(pixels: int) -> Iterator[None]:
         yield
     finally:
         _most_pixels.reset(outer)
+
+
+def _factors(before: np.ndarray, after: Numbers) -> np.ndarray:
+    """Rounded down where need be, so that a box on the image's edge does not end a hair outside it."""
+    factors = after / before
+    return np.where(factors * before > after, np.nextafter(factors, 0), factors)
 
 
 def _refuse_huge(table: np.ndarray, how: str) -> None:

@@ -152,8 +152,9 @@ class ScaleJitter(Rescale):
 
     def sides(self, widths: np.ndarray, heights: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
         fitting = np.minimum(self.target_size[0] / widths, self.target_size[1] / heights)
-        factors = fitting * draws.between(*self.scale_range)
-        return widths * factors, heights * factors
+        # In float32, as in torchvision: the rounding decides a side that comes out whole.
+        factors = np.multiply(fitting, draws.between(*self.scale_range), dtype=np.float32)
+        return widths.astype(np.float32) * factors, heights.astype(np.float32) * factors
 
 
 @dataclass

@@ -230,18 +230,19 @@ class RandomResizedCrop(_ToSize):
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         widths, heights = canvas.widths, canvas.heights
-        across, down = draws.uniform(2)
+        places = draws.uniform(2)
         narrowest, widest = map(math.log, self.ratio)
         width, height, failed = first_fit(
             widths, heights, self.scale, lambda shape: np.exp(narrowest + shape * (widest - narrowest)), draws
         )
+        left, top = (places * (widths - width + 1, heights - height + 1)).astype(np.int64)
         # What is left when ten tries fail: the largest central crop of an allowed ratio.
-        width = np.where(failed, np.minimum(widths, np.maximum(1, np.rint(heights * self.ratio[1]))), width)
-        height = np.where(failed, np.minimum(heights, np.maximum(1, np.rint(widths / self.ratio[0]))), height)
-        left = np.where(failed, (widths - width) / 2, across * (widths - width + 1))
-        top = np.where(failed, (heights - height) / 2, down * (heights - height + 1))
-        left, top, width, height = (values.astype(np.int64) for values in (left, top, width, height))
-        canvas.crop(left, top, width, height)
+        for row in failed.nonzero()[0].tolist():
+            across, down = widths.item(row), heights.item(row)
+            width[row] = max(1, round(min(across, down * self.ratio[1])))
+            height[row] = max(1, round(min(down, across / self.ratio[0])))
+            left[row], top[row] = (across - width[row]) // 2, (down - height[row]) // 2
+        canvas.crop(left, top, width, height, inside=True)
         resize(canvas, self.size[1], self.size[0], self.interpolation, draws)
 
 
@@ -301,7 +302,7 @@ def resize(
 def crop_anywhere(canvas: Canvas, width: Numbers, height: Numbers, draws: Draws) -> None:
     across, down = draws.uniform(2)
     left, top = across * (canvas.widths - width + 1), down * (canvas.heights - height + 1)
-    canvas.crop(left.astype(np.int64), top.astype(np.int64), width, height)
+    canvas.crop(left.astype(np.int64), top.astype(np.int64), width, height, inside=True)
 
 
 def _centre(spare: np.ndarray) -> np.ndarray:

@@ -134,17 +134,20 @@ class _Sorter:
         first = parts[0] if parts else None
         if first and _keeps_bytes(first):
             return not (self._unknown or self._conversions)
+        if isinstance(first, Normalize):
+            return first.fits_unit_scale or not self._only_scaled
         return not (isinstance(first, ToTensor) and self._waiting)
+
+    @property
+    def _only_scaled(self) -> bool:
+        before = self._conversions
+        return len(before) == 1 and isinstance(before[0], ToTensor | ToDtype) and before[0].scales
 
     def _on_its_scale(self, step: Transform) -> Transform:
         """Our `Normalize` divides bytes by 255 itself. Theirs takes values as the steps before leave them."""
-        if not isinstance(step, Normalize):
+        if not isinstance(step, Normalize) or self._only_scaled:
             return step
-        before = self._conversions
-        if not before and not self._unknown:
-            return step
-        scaled = len(before) == 1 and isinstance(before[0], ToTensor | ToDtype) and before[0].scales
-        return step if scaled else replace(step, scale=False)
+        return step if step.fits_unit_scale and not self._conversions else replace(step, scale=False)
 
     def _moved(self, ours: Transform) -> Transform | None:
         """A pasted step as one on images, if that gives what it would where it stands."""

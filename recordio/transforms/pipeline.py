@@ -11,7 +11,7 @@ from recordio.fields.base import Fields
 from recordio.fields.rows import Rows, annotation_names, as_samples, image_fields, image_names
 from recordio.randomness import Draws
 from recordio.transforms import views
-from recordio.transforms.base import Compose, Lambda, Size, Transform, flatten, leaves, timing_functions
+from recordio.transforms.base import Lambda, Size, Transform, flatten, leaves, timing_functions
 from recordio.transforms.canvas import as_picture, is_picture
 from recordio.transforms.conversion import Conversion, PILToTensor
 from recordio.transforms.functions import OnImage, retyped
@@ -61,11 +61,6 @@ class Pipeline:
         # The size of every output image, where there is one and it is known before any is made.
         self.image_size: Size | None = sizes.pop() if len(sizes) == 1 else None
         self.has_steps_on_arrays = bool(self._joint_steps or any(track.later_steps for track in self._tracks))
-
-    @property
-    def recipe(self) -> Compose:
-        """The steps on images that lead to the first output."""
-        return self._tracks[0].recipe
 
     def output_pixels(self, size: Size) -> int:
         """About how many pixels an image of this size gives, in all its views."""

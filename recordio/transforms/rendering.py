@@ -1,12 +1,11 @@
 """Runs steps on a run of samples' images, keeping the images and annotations of each sample in step."""
 
-import contextlib
 import copy
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,8 +28,11 @@ _FEWEST_ROWS_A_PIECE = 8
 # Sizes that were rounded from one aspect differ in it by no more than this.
 _SAME_ASPECT = 0.01
 
+Result = TypeVar("Result")
 # Each step with the number of its own branch of the random draws.
 Steps = Sequence[tuple[int, Transform]]
+# A mean and a std for each channel, or nothing if the pixels are not converted.
+Levels = tuple[np.ndarray, ...]
 
 
 @dataclass(frozen=True)
@@ -52,13 +54,12 @@ class Target(NamedTuple):
     batch: np.ndarray
     # The batch as NCHW in the images' order of channels, and the mean and std to apply in that order.
     view: np.ndarray
-    levels: tuple[np.ndarray, ...]
+    levels: Levels
 
     @classmethod
-    def of(cls, output: Output, pictures: Pictures, channels: int, size: Size, conversion: Any) -> "Target":
-        levels = conversion.per_channel(channels, pictures.dtype) if conversion else ()
+    def of(cls, output: Output, pictures: Pictures, channels: int, size: Size, levels: Levels) -> "Target":
         shape = (channels, *size) if output.channels_first else (*size, channels)
-        batch = output.pool.empty((len(pictures), *shape), np.float32 if conversion else pictures.dtype)
+        batch = output.pool.empty((len(pictures), *shape), np.float32 if levels else pictures.dtype)
         view = batch if output.channels_first else batch.transpose(0, 3, 1, 2)
         if output.bgr and channels == 3:
             view, levels = view[:, ::-1], tuple(values[::-1].copy() for values in levels)
@@ -80,6 +81,13 @@ class _Layer(NamedTuple):
     canvas: Canvas
     items: slice
     owners: Any  # The sample of each image.
+
+    def do(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        """`work` on its canvas. Damaged rows are renumbered, from its images to the samples that own them."""
+        try:
+            return work(self.canvas, *arguments)
+        except DamagedRows as damage:
+            raise damage.within(self.owners) from None
 
     def own(self, draws: Draws) -> Draws:
         """Every image of a sample gets the same draws, and so the same geometry."""
@@ -107,11 +115,10 @@ def render(
             made.append(own := layers if len(endings) == 1 else _forked(layers, ending.steps))
             _apply(ending.steps, own, ending.draws, several)
             for name, layer in own.items():
-                with _naming_samples(layer):
-                    if not (target := ending.targets.get(name)):
-                        layer.canvas.items()
-                    elif len(layer.canvas):
-                        layer.canvas.write(target.view[layer.items], *target.levels)
+                if not (target := ending.targets.get(name)):
+                    layer.do(Canvas.items)
+                elif len(layer.canvas):
+                    layer.do(Canvas.write, target.view[layer.items], *target.levels)
         return made
 
     done = workers.share(run, _pieces(rows.columns[names[0]], pieces))
@@ -129,13 +136,14 @@ def render(
 
 def _apply(steps: Steps, layers: dict[str, _Layer], draws: Draws, several: bool) -> None:
     """`several` says that a sample may have more than one image."""
-    working = [(layer, layer.own(draws)) for layer in layers.values() if steps and len(layer.canvas)]
+    if not steps:
+        return
+    working = [(layer, layer.own(draws)) for layer in layers.values() if len(layer.canvas)]
     for number, step in steps:
         if several and working and step.region != Region.WHOLE:
             _match_sizes(step, [layer for layer, _ in working], list(layers))
         for layer, own in working:
-            with _naming_samples(layer):
-                step.apply(layer.canvas, own.branch(number))
+            layer.do(step.apply, own.branch(number))
 
 
 def _forked(layers: dict[str, _Layer], steps: Steps) -> dict[str, _Layer]:
@@ -144,22 +152,10 @@ def _forked(layers: dict[str, _Layer], steps: Steps) -> dict[str, _Layer]:
     copies = any(isinstance(step, Lambda) for step in leaves(step for _, step in steps))
     forks = {}
     for name, layer in layers.items():
-        with _naming_samples(layer):
-            items = layer.canvas.items()
-        canvas = Canvas(copy.deepcopy(items) if copies else list(items), bands=layer.canvas.bands)
-        forks[name] = layer._replace(canvas=canvas)
+        forks[name] = layer._replace(canvas=layer.do(Canvas.fork))
+        if copies:
+            forks[name].canvas.map(copy.deepcopy)
     return forks
-
-
-class _naming_samples(contextlib.AbstractContextManager[None]):
-    """Renumbers damaged rows, from a layer's images to the samples that own them."""
-
-    def __init__(self, layer: _Layer) -> None:
-        self._owners = layer.owners
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if isinstance(error, DamagedRows):
-            raise error.within(self._owners) from None
 
 
 def _layer(rows: Rows, name: str, piece: slice, annotated: bool) -> _Layer:
@@ -234,8 +230,7 @@ def _match_sizes(step: Transform, layers: list[_Layer], names: list[str]) -> Non
         resized = np.bincount(owners, abs(aspects - 1) > _SAME_ASPECT) > 0
         largest[:] = (step.output_size(None) or ())[::-1]
     for layer, own in zip(layers, sizes, strict=True):
-        with _naming_samples(layer):
-            layer.canvas.resize(*np.where(resized[layer.owners, None], largest[layer.owners], own).T)
+        layer.do(Canvas.resize, *np.where(resized[layer.owners, None], largest[layer.owners], own).T)
 
 
 def _pieces(column: Images, wanted: int) -> list[slice]:

@@ -14,7 +14,7 @@ from recordio.transforms.base import Compose, Lambda, Size, Transform, leaves
 from recordio.transforms.canvas import Canvas, as_picture, is_picture
 from recordio.transforms.conversion import Conversion
 from recordio.transforms.ordering import working
-from recordio.transforms.rendering import Output, Target
+from recordio.transforms.rendering import Levels, Output, Target
 from recordio.transforms.tensors import as_array
 
 
@@ -35,6 +35,8 @@ class Track:
         # The size of every output image, where that is known before any is made.
         self.image_size: Size | None = self.recipe.output_size(None)
         self._fused = self.image_size and not any(isinstance(step, Lambda) for step in leaves(on_images))
+        # The output's channels and levels, by the channels and dtype of the images that are given.
+        self._forms: dict[tuple[int, np.dtype], tuple[int, Levels]] = {}
 
     def check_conversion(self, images: dict[str, ImageField]) -> None:
         for number, (name, field) in enumerate(images.items() if self._conversion else ()):
@@ -54,11 +56,14 @@ class Track:
         if not self._fused:
             return {}
         assert self.image_size
-        conversion, targets = self._conversion if self.output.convert else None, {}
+        targets = {}
         for name in image_names(rows.fields):
             pictures = rows.columns[name].items
-            channels = self.recipe.output_channels(pictures.channels)
-            targets[name] = Target.of(self.output, pictures, channels, self.image_size, conversion)
+            if (kind := (pictures.channels, pictures.dtype)) not in self._forms:
+                channels = self.recipe.output_channels(pictures.channels)
+                self._forms[kind] = channels, self._levels(channels, pictures) if self.output.convert else ()
+            channels, levels = self._forms[kind]
+            targets[name] = Target.of(self.output, pictures, channels, self.image_size, levels)
         return targets
 
     def column(self, items: Any, counts: np.ndarray | None) -> Images:
@@ -86,6 +91,9 @@ class Track:
     def finish(self, rows: Rows, draws: Draws) -> None:
         for number, step in self.later_steps:
             step.apply_values(rows, draws.branch(number))
+
+    def _levels(self, channels: int, pictures: Pictures) -> Levels:
+        return self._conversion.per_channel(channels, pictures.dtype) if self._conversion else ()
 
     def _arranged(self, column: Images, field: ImageField, stack: bool) -> Images:
         items, bands, first = column.items, field.bands, self.output.channels_first
@@ -123,7 +131,9 @@ class Track:
                 f"images of {sizes[0]} and {sizes[-1]} cannot share a batch; end the transform with a "
                 "crop or Resize((height, width)), or use collate=recordio.NoOpCollate"
             )
-        target = Target.of(self.output, pictures, pictures.channels, sizes[0], self._conversion)
+        target = Target.of(
+            self.output, pictures, pictures.channels, sizes[0], self._levels(pictures.channels, pictures)
+        )
         Canvas(pictures).write(target.view, *target.levels)
         return target.batch
 
