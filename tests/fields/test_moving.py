@@ -18,6 +18,9 @@ ENLARGING = [
     T.Resize((200, 190), **NEAREST),
     T.Resize(185, **NEAREST),
     T.RandomResizedCrop((180, 210), (0.3, 1), **NEAREST),
+    T.Resize(None, max_size=520, **NEAREST),
+    T.ScaleJitter((260, 260), (2, 2.2), **NEAREST),
+    T.RandomShortestSize([290, 300], **NEAREST),
 ]
 EXACT = [
     T.RandomHorizontalFlip(),
@@ -29,12 +32,17 @@ EXACT = [
     T.RandomRotation((90, 90), expand=True),
     T.RandomRotation((180, 180)),
     T.SanitizeBoundingBoxes(),
+    T.RandomAffine(0, (0.2, 0.3)),
+    T.RandomZoomOut(side_range=(1, 1.2)),
+    T.Compose([T.RandomIoUCrop(0.6), T.SanitizeBoundingBoxes()]),
 ]
 COPYING = [T.Pad((7, 2), padding_mode=mode) for mode in ("edge", "reflect", "symmetric")]
 TURNING = [
     T.RandomRotation(180),
     T.RandomRotation(40, expand=True),
     T.RandomRotation(30, center=(70, 90)),
+    T.RandomAffine(40, (0.1, 0.2), (0.6, 1), (-15, 15, -10, 10)),
+    T.RandomPerspective(0.4, 0.8, **NEAREST),
 ]
 FUNCTIONS = [T.OnSample(dict), T.OnImage(lambda image: image.copy())]
 
@@ -133,6 +141,11 @@ ORACLE = [
     lambda T: T.RandomRotation((25, 25)),
     lambda T: T.RandomRotation((-70, -70), center=[10, 30]),
     lambda T: T.RandomRotation((90, 90), expand=True),
+    lambda T: T.Resize(None, max_size=40),
+    lambda T: T.RandomAffine((25, 25), None, (1.25, 1.25), (10, 10, -5, -5)),
+    lambda T: T.RandomAffine((-100, -100), shear=(20, 20), center=[10, 30]),
+    lambda T: T.ScaleJitter((50, 90), (0.75, 0.75)),
+    lambda T: T.RandomShortestSize(80, 100),
     lambda T: T.Compose([T.Resize(70), T.RandomHorizontalFlip(1), T.CenterCrop(40), T.Pad(3)]),
 ]
 

@@ -116,7 +116,7 @@ def test_random_resized_crops_are_distributed_as_torchvisions(size):
     image, crops = Image.new("L", size), []
     expected = np.array([theirs.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(3000)])
     canvas = Canvas([np.asarray(image)] * 3000)
-    canvas.crop = lambda left, top, width, height: crops.extend([top, left, height, width])
+    canvas.crop = lambda left, top, width, height, inside: crops.extend([top, left, height, width])
     T.RandomResizedCrop(8).apply(canvas, draws_for(0, 0, np.arange(3000)))
     for ours, reference in zip(crops, expected.T, strict=True):
         assert ours.mean() == pytest.approx(reference.mean(), abs=0.1 * reference.std())
