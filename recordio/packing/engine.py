@@ -131,23 +131,23 @@ def _read(payloads: Payloads, conversion: Conversion, batch_bytes: int, wanted: 
     parts = iter(payloads.take_apart(rows, intact) if rows else ())
     samples, needs = [], []
     for position in wanted:
-        sample, need = _Sample(position, b""), (0, 0)
+        sample, held, scratch = _Sample(position, b""), 0, 0
         try:
             if position in faults:
                 where = source.locate(position)[0] if faults[position].startswith("No such") else None
                 raise ImageError(faults[position] + f": {where!r}" * bool(where))
             image, sample.rest = next(parts)
-            need = payloads.check(sample.rest), 0
+            held, scratch = payloads.check(sample.rest), 0
             if image == b"":
                 raise ImageError("the file is empty")
             if image is not None:
                 sample.content, sample.memory = image, conversion.memory(image)
-                held, scratch = sample.memory or (len(image), 0)
-                need = need[0] + held, scratch
+                more, scratch = sample.memory or (len(image), 0)
+                held += more
         except ImageError as error:
             sample.content = ImageError(str(error))  # A new one, as a traceback would hold the file's bytes.
         samples.append(sample)
-        needs.append(need)
+        needs.append((held, scratch))
     # A batch decodes one image at a time, but part of each scratch counts, so that no batch takes long.
     sized = ((at, held + scratch // 8) for at, (held, scratch) in enumerate(needs))
     return [

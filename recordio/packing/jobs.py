@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 
 from recordio.errors import RecordIOError
-from recordio.packing import arrays
 from recordio.packing.engine import Engine, Summary
 from recordio.packing.listed import FaceRecords, ListRecords
 from recordio.packing.payloads import ImageRecords, Payloads, StructuredSamples
@@ -76,6 +75,8 @@ class Job:
         self._copy(records)
 
     def copy_arrays(self, paths: Sequence[str], labels: str | None) -> None:
+        from recordio.packing import arrays  # With zipfile, which takes a moment that images do not need.
+
         self._check_kind("arrays", "fields")
         own = self.own_part(sum(map(arrays.count_rows, paths)))
         rows = arrays.array_samples(paths, labels, self.opening.scratch)

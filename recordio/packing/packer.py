@@ -173,6 +173,6 @@ def _conversion(
         raise ValueError("PNG is lossless, so it takes no quality.")
     if suffix == ".jpg" and mode == "RGBA":
         raise ValueError("JPEG has no alpha channel.")
-    return Reencoded(
-        resize or 0, center_crop, suffix, _PNG_LEVEL if suffix == ".png" else quality or 95, mode
-    )
+    deep: Any = "convert" if channels else "refuse" if suffix == ".jpg" and (encoding or quality) else "keep"
+    level = _PNG_LEVEL if suffix == ".png" else quality or 95
+    return Reencoded(resize or 0, center_crop, suffix, level, mode, deep=deep)

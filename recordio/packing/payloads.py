@@ -111,6 +111,8 @@ class ImageRecords(Payloads):
         return key, pack_header(label, id), self.trailer(position, extra)
 
     def trailer(self, position: int, extra: bytes = b"") -> bytes:
+        if not extra and not self.with_names:
+            return b""
         value = serial.loads(extra) if extra else None
         return pack_extra(
             {"name": as_text(self.name(position)), **(value or {})} if self.with_names else value

@@ -99,6 +99,13 @@ class LooseFiles(Source):
             at = at + GAP + (sizes + 3 & ~3)
         return found
 
+    def image_heads(self, positions: np.ndarray, name: str, size: int) -> EncodedImages | None:
+        # A subclass that parses for itself may change how an image is turned.
+        if is_url(self.root) or name not in self.files or type(self).parse is not LooseFiles.parse:
+            return None
+        paths = self._paths(positions)[list(self.files).index(name) :: len(self.files)]
+        return EncodedImages(*self._reader.read(paths, size * len(paths), most=size)[:3])
+
     def stored_sizes(self, positions: np.ndarray) -> np.ndarray:
         return np.full(len(positions), self.mean_bytes, np.int64)
 

@@ -121,7 +121,7 @@ def _let_go(keep: int) -> None:
                 file.held = None
 
 
-def open_within_limit(path: str) -> Descriptor:
+def open_within_limit(path: str | bytes) -> Descriptor:
     """The program may use more than its share. Ours then make room, as soon as their reads end."""
     for seconds in _WAITS_FOR_A_DESCRIPTOR:
         try:

@@ -15,7 +15,7 @@ _MOST_DESCRIPTORS = 1 << 17
 _FORKED_WITHOUT_EXEC = 0x40  # Linux's PF_FORKNOEXEC.
 
 
-def open_to_read(path: str) -> int:
+def open_to_read(path: str | bytes) -> int:
     # O_NONBLOCK, so that a named pipe is refused and not waited for.
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 

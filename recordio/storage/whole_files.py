@@ -3,14 +3,13 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recordio import native
 from recordio.buffers import BufferPool
-from recordio.errors import RecordIOError
 from recordio.limits import MAX_RECORD_BYTES, MAX_SERVED_BATCH_BYTES
 from recordio.storage import pool
 from recordio.storage.base import is_url
@@ -21,11 +20,11 @@ from recordio.storage.remote import RemoteFile
 
 GAP = 4  # Free bytes before each file, which begins at a multiple of this.
 _SPARE = 64  # The decoder may look this far past the last file.
-_PADDING = [bytes(GAP + more) for more in range(4)]
 _LONGEST_PATH = 4096  # PATH_MAX, which `realpath` may fill.
 _MOST_AT_FIRST = 1 << 28
 # What is wrong with one file, and so may be skipped. Anything else, such as a failing disk, is raised.
-_OF_ONE_FILE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO}
+_OF_A_FILE = {errno.ENOENT, errno.EACCES, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.ENXIO}
+_TOO_LARGE = f"too large for one record, whose limit is {MAX_RECORD_BYTES:,} bytes"
 
 
 class Contents(NamedTuple):
@@ -43,126 +42,128 @@ class WholeFiles:
     def __init__(self, storage_options: Options = None, boundary: Boundary | None = None) -> None:
         self._options, self._boundary = StorageOptions.of(storage_options), boundary
 
-    def read(self, paths: Sequence[bytes], expected_bytes: int = 0, compiled: bool = False) -> Contents:
-        """`compiled` allows Numba, to read them all without the GIL."""
-        joined = np.frombuffer(bytearray(b"\0").join([*paths, b""]), np.uint8)
-        path_starts, remote = np.append(0, np.flatnonzero(joined == 0) + 1), _any_url(paths)
-        kernels = native.load("recordio.storage.whole_reads") if compiled and not remote else None
-        if kernels is None or len(path_starts) != len(paths) + 1:
-            return self._joined((pool.overlap if remote else map)(self._attempt, paths))
-        inside = np.array(bytearray(os.fsencode(self._boundary.prefix) if self._boundary else b""), np.uint8)
-        real = np.empty(_LONGEST_PATH + len(inside), np.uint8)
-        starts, sizes = np.full(len(paths) + 1, GAP, np.int64), np.zeros(len(paths), np.int64)
-        data, at = _buffer(min(2 * expected_bytes + 8 * len(paths), _MOST_AT_FIRST)), 0
-        reasons: dict[int, str] = {}
-        while True:
-            room = data[:-_SPARE][: starts[at] + MAX_RECORD_BYTES]
-            at = kernels.read_files(joined, path_starts, inside, real, room, starts, sizes, at, GAP)
-            if at == len(paths):
-                self._check_total(int(starts[at]))
-                return Contents(_with_room(data, starts[at], 0), starts[:-1], sizes, reasons)
-            if isinstance(file := self._attempt(paths[at]), str):
-                reasons[at], file = file, b""
-            start, sizes[at] = int(starts[at]), len(file)
-            self._check_total(start + len(file))
-            data = _with_room(data, start, len(file))
-            data.data[start : start + len(file)] = file
-            starts[at + 1], at = start + (len(file) + 3 & ~3) + GAP, at + 1
-
-    def _joined(self, attempts: Iterable[bytes | str]) -> Contents:
-        parts, sizes, reasons, total = [_PADDING[0]], [], {}, 0
-        for at, file in enumerate(attempts):
+    def read(
+        self, paths: Sequence[bytes], expected_bytes: int = 0, compiled: bool = False, most: int | None = None
+    ) -> Contents:
+        """`compiled` allows Numba, to read them all without the GIL. `most` cuts files on a disk short."""
+        urls = self._urls(paths)
+        fetched = dict(zip(urls, pool.overlap(self._fetch, urls.values()), strict=True)) if urls else {}
+        expected_bytes = sum(map(len, fetched.values())) or expected_bytes * 3 // 2
+        out = _Filling(len(paths), expected_bytes, pooled=compiled, bounded=self._boundary is not None)
+        in_bulk = self._bulk_reader(paths, out) if compiled and not urls and most is None else None
+        reasons, at = {}, 0
+        while (at := in_bulk(at) if in_bulk else at) < len(paths):
+            file: bytes | str | int | None = fetched.pop(at, None)
+            if file is None:
+                file = self._read_local(paths[at], out, at, most)
+            elif isinstance(file, bytes):
+                out.room(at, len(file))[:-1] = file
+                file = len(file)
             if isinstance(file, str):
-                reasons[at], file = file, b""
-            parts += file, _PADDING[-len(file) & 3]
-            sizes.append(len(file))
-            self._check_total(total := total + len(file))
-        data, own = (
-            np.frombuffer(bytearray().join([*parts, bytes(_SPARE)]), np.uint8),
-            np.array(sizes, np.int64),
-        )
-        return Contents(data, np.cumsum(GAP + (own + 3 & ~3)) - (own + 3 & ~3), own, reasons)
+                reasons[at], file = file, 0
+            out.end(at, file)
+            at += 1
+        out.room(at, 0)
+        return Contents(out.data, out.starts[:-1], out.sizes, reasons)
 
     def sizes(self, paths: Sequence[bytes]) -> np.ndarray:
         """0 for a file that cannot be read."""
-        return np.fromiter((pool.overlap if _any_url(paths) else map)(self._size, paths), np.int64)
+        if self._urls(paths):
+            return np.fromiter(pool.overlap(self._size_anywhere, paths), np.int64)
+        return np.fromiter(map(self._size, paths), np.int64)
 
-    def _check_total(self, total: int) -> None:
-        if self._boundary and total > MAX_SERVED_BATCH_BYTES:
-            raise ValueError(
-                f"the size of the files to read is over the limit of {MAX_SERVED_BATCH_BYTES:,}; "
-                "lower batch_size"
-            )
+    def _urls(self, paths: Sequence[bytes]) -> dict[int, str]:
+        if self._boundary or b"://" not in b"".join(paths):
+            return {}
+        return {at: path for at, path in enumerate(map(os.fsdecode, paths)) if is_url(path)}
 
-    def _size(self, encoded: bytes) -> int:
-        path = os.fsdecode(encoded)
-        if self._boundary and not self._boundary.holds(path):
+    def _bulk_reader(self, paths: Sequence[bytes], out: "_Filling") -> Any:
+        """A function that reads on from a file, and returns the first that is missing, odd or has no room."""
+        kernels = native.load("recordio.storage.whole_reads")
+        joined = np.frombuffer(bytearray(b"\0").join([*paths, b""]), np.uint8)
+        starts = np.append(0, np.flatnonzero(joined == 0) + 1)
+        if kernels is None or len(starts) != len(paths) + 1:
+            return None
+        inside = np.array(bytearray(os.fsencode(self._boundary.prefix) if self._boundary else b""), np.uint8)
+        real = np.empty(_LONGEST_PATH + len(inside), np.uint8)
+
+        def read(first: int) -> int:
+            room = out.data[:-_SPARE][: out.starts[first] + MAX_RECORD_BYTES]
+            return kernels.read_files(joined, starts, inside, real, room, out.starts, out.sizes, first, GAP)
+
+        return read
+
+    def _read_local(self, path: bytes, out: "_Filling", at: int, most: int | None) -> int | str:
+        """The file's size, or what is wrong with it."""
+        if not path or 0 in path:
+            return "its name has a NUL in it" if path else 0
+        try:
+            if self._boundary:
+                self._boundary.check(os.fsdecode(path))
+            descriptor = open_within_limit(path)
+        except OSError as error:
+            if error.errno in _OF_A_FILE:
+                return str(error.strerror)
+            raise
+        status = os.fstat(descriptor.fd)
+        size = status.st_size if most is None else min(most, status.st_size)
+        if not stat.S_ISREG(status.st_mode) or size > MAX_RECORD_BYTES:
+            return _TOO_LARGE if stat.S_ISREG(status.st_mode) else "not a regular file"
+        room = out.room(at, size)  # With a byte more, which shows a file that grew.
+        done = os.readv(descriptor.fd, (room,))
+        while done < size and (more := os.readv(descriptor.fd, (room[done:],))):
+            done += more
+        return size if done == size or done > size == most else "the file changed while it was being read"
+
+    def _fetch(self, url: str) -> bytes | str:
+        try:
+            file = RemoteFile(url, self._options)
+        except FileNotFoundError as error:
+            return str(error.strerror or "No such file")
+        return _TOO_LARGE if file.size > MAX_RECORD_BYTES else file.read(0, file.size)
+
+    def _size(self, path: bytes) -> int:
+        if self._boundary and not self._boundary.holds(os.fsdecode(path)):
             return 0
         try:
-            if is_url(path):
-                return RemoteFile(path, self._options).size
             status = os.stat(path)
         except (OSError, ValueError):
             return 0
         return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
-    def _attempt(self, encoded: bytes) -> bytes | str:
-        """The file's bytes, or what is wrong with it."""
-        if not (path := os.fsdecode(encoded)):
-            return b""
-        if "\0" in path:
-            return "its name has a NUL in it"
-        try:
-            if self._boundary:
-                self._boundary.check(path)
-            return self._fetch(path) if is_url(path) else _read(path)
-        except _Unreadable as error:
-            return str(error)
-        except OSError as error:
-            if error.errno in _OF_ONE_FILE or (error.errno == errno.EACCES and not is_url(path)):
-                return str(error.strerror)
-            raise
-
-    def _fetch(self, url: str) -> bytes:
-        file = RemoteFile(url, self._options)
-        return file.read(0, _checked(file.size))
+    def _size_anywhere(self, path: bytes) -> int:
+        if not is_url(url := os.fsdecode(path)):
+            return self._size(path)
+        file = RemoteFile.optional(url, self._options)
+        return file.size if file else 0
 
 
-class _Unreadable(RecordIOError):
-    pass
+class _Filling:
+    """A buffer that grows as files are put in it, each after the one before."""
 
+    def __init__(self, count: int, expected_bytes: int, pooled: bool, bounded: bool) -> None:
+        self.starts, self.sizes = np.full(count + 1, GAP, np.int64), np.zeros(count, np.int64)
+        self._empty: Any = BufferPool().empty if pooled else np.empty
+        self._bounded = bounded
+        self._allocate(min(expected_bytes + 2 * GAP * count, _MOST_AT_FIRST))
 
-def _buffer(size: int) -> np.ndarray:
-    return BufferPool().empty((size + _SPARE + GAP + 3 & ~3,))
+    def room(self, at: int, size: int) -> memoryview:
+        """For a file and one byte more."""
+        start = self.starts.item(at)
+        if self._bounded and start + size > MAX_SERVED_BATCH_BYTES:
+            raise ValueError(
+                f"the size of the files to read is over the limit of {MAX_SERVED_BATCH_BYTES:,}; "
+                "lower batch_size"
+            )
+        if start + size + _SPARE + 2 * GAP > len(self._view):
+            filled = self.data[:start]
+            self._allocate(start * 3 // 2 + size)
+            self.data[: len(filled)] = filled
+        return self._view[start : start + size + 1]
 
+    def end(self, at: int, size: int) -> None:
+        self.sizes[at], self.starts[at + 1] = size, self.starts.item(at) + (size + 3 & ~3) + GAP
 
-def _with_room(data: np.ndarray, used: int, more: int) -> np.ndarray:
-    if used + more + _SPARE + 2 * GAP <= len(data):
-        return data
-    larger = _buffer(2 * int(used) + more + 2 * GAP)
-    larger[: min(used, len(data))] = data[:used]
-    return larger
-
-
-def _any_url(paths: Sequence[bytes]) -> bool:
-    return b"://" in b"".join(paths) and any(is_url(os.fsdecode(path)) for path in paths)
-
-
-def _checked(size: int) -> int:
-    if size > MAX_RECORD_BYTES:
-        raise _Unreadable(f"too large for one record, whose limit is {MAX_RECORD_BYTES:,} bytes")
-    return size
-
-
-def _read(path: str) -> bytes:
-    descriptor = open_within_limit(path)
-    status = os.fstat(descriptor.fd)
-    if not stat.S_ISREG(status.st_mode):
-        raise _Unreadable("not a regular file")
-    size = _checked(status.st_size)
-    data = os.read(descriptor.fd, size + 1)
-    while len(data) < size and (more := os.read(descriptor.fd, size + 1 - len(data))):
-        data += more
-    if len(data) != size:
-        raise _Unreadable("the file changed while it was being read")
-    return data
+    def _allocate(self, size: int) -> None:
+        self.data: np.ndarray = self._empty((size + _SPARE + 3 * GAP & ~3,), np.uint8)
+        self._view = self.data.data

@@ -74,7 +74,10 @@ def stall(*arguments, **options):
 setattr(owner, name, stall)
 sys.exit(im2rec.main(sys.argv[2:]) if sys.argv[1] == "im2rec" else main.main())
 """
-READ, WRITE = "recordio.storage.whole_files:_read", "recordio.records.writer:RecordWriter:write_block"
+READ, WRITE = (
+    "recordio.storage.whole_files:open_within_limit",
+    "recordio.records.writer:RecordWriter:write_block",
+)
 
 
 @pytest.mark.parametrize(

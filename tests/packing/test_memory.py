@@ -126,13 +126,13 @@ def test_a_file_that_changes_or_is_a_pipe_is_named(tmp_path, monkeypatch):
     for name in ("grows.jpg", "sound.jpg"):
         (tmp_path / "in" / name).write_bytes(SMALL)
     os.mkfifo(tmp_path / "in/pipe.jpg")
-    read = os.read
+    read = os.readv
 
-    def grow_and_read(descriptor, size):
+    def grow_and_read(descriptor, buffers):
         os.truncate(tmp_path / "in/grows.jpg", 10**8)
-        return read(descriptor, size)
+        return read(descriptor, buffers)
 
-    monkeypatch.setattr(os, "read", grow_and_read)
+    monkeypatch.setattr(os, "readv", grow_and_read)
     assert pack(tmp_path / "in", tmp_path / "a.rec", skip_bad=True).skipped == [
         ("grows.jpg", "the file changed while it was being read"),
         ("pipe.jpg", "not a regular file"),

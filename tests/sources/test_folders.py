@@ -225,3 +225,8 @@ def test_braces(tmp_path):
     assert (len(Dataset(f"{tmp_path}/{{0..1}}.rec")), len(Dataset(tmp_path / "{1,1}.rec"))) == (10, 9)
     with pytest.raises(FileNotFoundError, match=r"2\.rec"):
         Dataset(f"{tmp_path}/{{0..2}}.rec")
+
+
+def test_sizes_are_read_from_the_start_of_each_file(tmp_path):
+    put(tmp_path, {"a/0.jpg": encoded(picture(0, 700, 500)), "b/1.png": 1})
+    assert np.asarray(Dataset(tmp_path).sizes).tolist() == [[500, 700], [6, 8]]

@@ -37,7 +37,7 @@ NAMED = {
     "utf-16": '"file"\t"label"\r\n"a.png"\t"dog"\r\n"b c.png"\t"cat"\r\n"007.png"\t"dog"\r\n'.encode(
         "utf-16"
     ),
-    "json": '{"file": "a.png", "label": "dog"}\n\n{"label": "cat", "file": "b c"}\n'
+    "json": '// Pets\n{"file": "a.png", "label": "dog"}\n\n{"label": "cat", "file": "b c"}\n'
     '{"file": "007", "label": "dog"}',
 }
 
@@ -100,6 +100,8 @@ def test_paths_alone_have_the_classes_of_their_folders(tmp_path):
         ("file,label\na.png,cat\n007.png,\n", "line 3: its label is blank"),
         ("file,label\na.png,cat\n007.png,#N/A\n", "line 3: its label is '#N/A'"),
         ("file,label\na.png,1\nb c.png,2\n007.png,O\n", "line 4: its label 'O' is no number"),
+        ("file,label\na.png,cat\n007.png,Cat.\n", "line 3: 'Cat.' may be 'cat'"),
+        ("file,age,size\na.png,1,2\n007.png,3,n/a\n", "line 3: in the column 'size'"),
         ("file,label\na.png,cat\n,dog\n", "line 3: its file is blank"),
         ("file,label\na.png,cat\n007.png,cat,dog\n", "line 3: 3 cells"),
         ("file,label\na.png,16777217\n", "line 2: .*float32"),

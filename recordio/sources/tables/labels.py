@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -67,6 +68,8 @@ def of_column(cells: Cells, name: str, opening: Opening) -> Labels:
         raise cells.error(row, cause)
     if are_names:
         found = sorted(words)
+        if not given:
+            _check_spelling(cells, column, listed)
         given, numbers = classes.number(list(map(as_text, found)), cells.path, opening)
         number: Callable[[str], float] = dict(zip(found, numbers.tolist(), strict=True)).__getitem__
     else:
@@ -75,6 +78,21 @@ def of_column(cells: Cells, name: str, opening: Opening) -> Labels:
     rows = list(map(values.__getitem__, column))
     ragged = Ragged(np.fromiter(chain.from_iterable(rows), np.float64), np.fromiter(map(len, rows), np.int64))
     return Labels(ragged, given, are_names)
+
+
+def _check_spelling(cells: Cells, column: list[str], listed: dict[str, list[str]]) -> None:
+    """A class that is typed in two ways would become two."""
+    spellings: dict[str, str] = {}
+    for cell, words in listed.items():
+        for word in words:
+            other = spellings.setdefault(normalize("NFKC", word).casefold().rstrip(".") or word, word)
+            if other != word or "\n" in word:
+                cause = (
+                    f"{word!a} may be {other!a} of an earlier line"
+                    if other != word
+                    else f"{word!r} has a line break"
+                )
+                raise cells.error(column.index(cell), f"{cause}; mend it, or name every class in classes=")
 
 
 def _given(opening: Opening) -> list[str] | None:

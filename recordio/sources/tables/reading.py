@@ -20,6 +20,7 @@ MAX_JSON_COLUMNS = 2**10
 
 _LINES_ABOVE_ROWS = 64
 _REPORT_EVERY = 1 << 14
+_REMARK = re.compile(r"\s*(#|//|```)").match
 
 
 class Head(NamedTuple):
@@ -49,7 +50,7 @@ def read_head(path: str, opening: Opening) -> Head:
         stripped = ((table.number, line.strip("\ufeff ")) for line in table.lines())
         filled = ((number, line) for number, line in stripped if line.strip(PADDING + ',;|"'))
         lines = list(islice(filled, _LINES_ABOVE_ROWS))
-    if lines and lines[0][1].lstrip().startswith("{"):
+    if next((line.lstrip() for _, line in lines if not _REMARK(line)), "").startswith("{"):
         return Head([], 0, "", [], is_json=True)
     if lines and re.match(r"\s*\[\s*(\{|$)", lines[0][1]):
         raise RecordIOError(f"{path} is one JSON list. Save it as JSON Lines, with an object on each line.")
@@ -118,7 +119,7 @@ def _rows(table: Table, head: Head, cells: Cells) -> Iterator[None]:
 
 def _json_rows(table: Table, cells: Cells) -> Iterator[None]:
     for line in table.lines():
-        if not (text := line.strip(PADDING)):
+        if not (text := line.strip(PADDING)) or _REMARK(text):
             continue
         try:
             row = json.loads(text)

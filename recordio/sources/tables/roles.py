@@ -31,6 +31,10 @@ def assign(cells: Cells, locator: Locator, opening: Opening) -> Roles:
         labels = [_named(cells, "label", name) for name in given]
     else:
         labels = _label_columns(cells, rest, keeps_all)
+        if len(labels) > 1:
+            opening.notes.append(
+                f"Each label is the numbers of {', '.join(labels)}. label= chooses among them."
+            )
     others = [name for name in rest if name not in labels]
     if labels and not keeps_all:
         kept = [name for name in others if opening.label is None and _is_content(cells, name)]
@@ -105,7 +109,8 @@ def _label_columns(cells: Cells, names: list[str], keeps_all: bool) -> list[str]
     ]
     if any(_is_content(cells, name) for name in names) or any(map(headings.is_split_heading, unknown)):
         return []
-    numeric = all(is_number(str(cell)) for name in unknown for cell in sampled(cells.columns[name]))
+    # One number in each is enough, so that a cell that is none is reported with its line.
+    numeric = all(any(is_number(str(cell)) for cell in sampled(cells.columns[name])) for name in unknown)
     if len(unknown) > 1 and not numeric:
         raise AmbiguousSource(
             f"{cells.path}: which of {unknown} is the label? Choose with label= (--label), "
