@@ -6,7 +6,6 @@ import random
 import torch
 from PIL import Image, ImageFilter
 from timm.data import create_transform
-from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 
 from recordio import transforms as T
@@ -50,26 +49,21 @@ def ours(path, work):
 
 
 class _Samples(torch.utils.data.Dataset):
-    def __init__(self, path, work, backend):
-        self._records, self._work, self._backend = Records(path), work, backend
-        blur = _pillow_blur if backend == "pillow" else None
-        self._recipes = [_timm()] if work == "timm" else [_view(view, blur) for view in VIEWS[work]]
+    def __init__(self, path, work):
+        self._records, self._work = Records(path), work
+        self._recipes = [_timm()] if work == "timm" else [_view(view, _pillow_blur) for view in VIEWS[work]]
 
     def __len__(self):
         return len(self._records)
 
     def __getitem__(self, position):
-        data = self._records.image(position)
-        if self._backend == "pillow":
-            image = Image.open(io.BytesIO(data)).convert("RGB")
-        else:
-            image = decode_image(torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB)
+        image = Image.open(io.BytesIO(self._records.image(position))).convert("RGB")
         views = [recipe(image) for recipe in self._recipes]
         return views[0] if self._work == "timm" else views, position
 
 
-def data_loader(path, work, backend):
-    samples = _Samples(path, work, backend)
+def data_loader(path, work):
+    samples = _Samples(path, work)
     return _epoch(
         torch.utils.data.DataLoader(samples, BATCH, True, num_workers=THREADS, persistent_workers=True), work
     )

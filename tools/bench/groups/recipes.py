@@ -12,10 +12,7 @@ _FEW = images("full", 512)
 
 def _views(name, work):
     ours = recipes.ours(_FEW, work)
-    loaders = {
-        "PyTorch, Pillow": recipes.data_loader(_FEW, work, "pillow"),
-        "PyTorch, tensors": recipes.data_loader(_FEW, work, "tensors"),
-    }
+    loaders = {"PyTorch": recipes.data_loader(_FEW, work)}
     return [
         Row(f"{name}, beside a `DataLoader`", IMAGES, ours, loaders, times=6),
         Row(f"{name}, beside DALI", IMAGES, ours, {"DALI": dali_views.loader(_FEW, work)}, times=3),
@@ -32,15 +29,16 @@ recordio is given timm's or torchvision's own objects, on full-size photographs.
 views of 224 pixels, and DINO two of 224 and eight of 96, each with its own crop, colour jitter, gray and
 blur. An image counts once, however many views it has. Every contender decodes it once.
 
-The peers do less where that is faster. On Pillow's images, PyTorch blurs with Pillow's box filters. DALI does
-not antialias, and jitters colour with one matrix and not in a random order.
+The peers do less where that is faster. PyTorch works on Pillow's images and blurs with Pillow's box filters,
+which is quicker than on tensors. DALI does not antialias, and jitters colour with one matrix and not in a
+random order.
 """,
         [
             Row(
                 "timm's recipe as pasted",
                 IMAGES,
                 recipes.ours(SHORT, "timm"),
-                {"PyTorch": recipes.data_loader(SHORT, "timm", "pillow")},
+                {"PyTorch": recipes.data_loader(SHORT, "timm")},
                 times=5,
             ),
             *_views("SimCLR's two views", "simclr"),
