@@ -239,6 +239,16 @@ def test_any_damage_is_our_own_error_with_the_files_name(tmp_path, container):
     assert refused
 
 
+def test_a_footer_that_would_abort_pyarrow_is_refused(tmp_path):
+    """The column is made a required one, which its statistics contradict."""
+    path = Path(table(tmp_path / "a.parquet", {"image": [IMAGES[0], None]}))
+    optional = b"\x25\x02\x18\x05image"
+    assert path.read_bytes().count(optional) == 1
+    path.write_bytes(path.read_bytes().replace(optional, b"\x25\x00\x18\x05image"))
+    with pytest.raises(CorruptRecordError, match=r"a\.parquet"):
+        list(Dataset(path))
+
+
 def test_claims_past_the_limits_are_refused(tmp_path, monkeypatch):
     with pq.ParquetWriter(tmp_path / "a.parquet", pa.schema([("a", pa.null())])) as out:
         out.write_table(pa.table({"a": pa.nulls(2**26)}), 2**26)

@@ -154,9 +154,8 @@ def _judged(column: Column, shard: ParquetShard) -> Column:
 
 
 def _may_have_nulls(shard: ParquetShard, column: Column) -> bool:
-    leaves = [leaf for leaf in shard.leaves([column.stored]) if shard.top_level(leaf)]
-    counts = (chunk.statistics for leaf in leaves for chunk in shard.chunks(leaf) if chunk.num_values)
-    return any(own is None or not own.has_null_count or own.null_count for own in counts)
+    chunks = shard.chunks[:, list(filter(shard.top_level, shard.leaves([column.stored])))]
+    return bool(chunks["nulls"][chunks["values"] > 0].any())
 
 
 def _pick(value: Any, keys: tuple[str, ...]) -> Any:

@@ -1,7 +1,9 @@
 """One Parquet file through pyarrow, within limits."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,17 @@ from isal.isal_zlib import crc32
 
 from recordio.buffers import BufferPool
 from recordio.errors import CorruptRecordError, RecordIOError
+from recordio.sources.parquet import thrift
 from recordio.sources.sharded.streams import check_expansion
 from recordio.storage.files import File
 from recordio.storage.streams import FileStream
 
 MAX_ROW_GROUP_BYTES = 2**31  # Of the columns that are not read by range, uncompressed.
+
+# One leaf in one row group. `nulls` is -1 if the footer does not say, and `codec` is 0 for no compression.
+CHUNK = np.dtype(
+    [(name, np.int64) for name in ("codec", "values", "size", "packed", "start", "dictionary", "nulls")]
+)
 
 _BYTES_A_VALUE = 8
 _HEAD_BYTES = 1 << 20
@@ -38,14 +46,15 @@ class ParquetShard:
             reader = pq.ParquetFile(_Stream(file))
             self.metadata, self.schema = reader.metadata, reader.schema_arrow
             self.paths = [tuple(path) for path in reader.reader.column_paths]
-        rows = [self.metadata.row_group(group).num_rows for group in range(self.metadata.num_row_groups)]
+            length = int.from_bytes(file.read(file.size - 8, 4), "little")
+            footer = file.read(file.size - 8 - length, length)
+            rows, self.chunks = _row_groups(footer, len(self.paths))
         if min(rows, default=0) < 0 or sum(rows) != self.metadata.num_rows:
             raise CorruptRecordError("its footer's counts of rows disagree", file.path)
         check_expansion(file.path, f"its {sum(rows):,} rows", sum(rows) * _BYTES_A_VALUE, file.size)
         # Each row group's first row, and then the count of all.
         self.first = np.cumsum([0, *rows], dtype=np.int64)
-        footer = int.from_bytes(file.read(file.size - 8, 4), "little")
-        self.footer_crc = crc32(file.read(file.size - 8 - footer, footer))
+        self.footer_crc = crc32(footer)
 
     def __len__(self) -> int:
         return int(self.first[-1])
@@ -68,24 +77,17 @@ class ParquetShard:
         """The definition level of the leaf's values that are not null. 0 if none can be."""
         return self.metadata.schema.column(leaf).max_definition_level
 
-    def extent(self, chunk: Any) -> tuple[int, int]:
+    def extent(self, group: int, leaf: int) -> tuple[int, int]:
         """Where a column chunk's pages begin and end. Raises ValueError."""
-        start = min(filter(None, (chunk.data_page_offset, chunk.dictionary_page_offset)))
-        if chunk.file_path or not 0 < start < (end := start + chunk.total_compressed_size) <= self.file.size:
+        start, size = self.chunks[["start", "packed"]][group, leaf].item()
+        if not 0 < start < start + size <= self.file.size:
             raise ValueError("a column lies outside the file")
-        return start, end
+        return start, start + size
 
-    def chunks(self, leaf: int) -> list[Any]:
-        """pyarrow's `ColumnChunkMetaData` of a leaf, for each row group."""
-        return [self.metadata.row_group(group).column(leaf) for group in range(len(self.first) - 1)]
-
-    def group_bytes(self, leaves: Sequence[int]) -> np.ndarray:
+    def group_bytes(self, leaves: list[int]) -> np.ndarray:
         """About how much memory these leaves take in each row group. Raises if that is over the limit."""
-        sizes = np.zeros(len(self.first) - 1)
-        for leaf in leaves:
-            sizes += [
-                max(own.total_uncompressed_size, own.num_values * _BYTES_A_VALUE) for own in self.chunks(leaf)
-            ]
+        chunks = self.chunks[:, leaves]
+        sizes = np.maximum(chunks["size"], chunks["values"] * float(_BYTES_A_VALUE)).clip(0).sum(axis=1)
         if len(sizes):
             self.check_size(int(sizes.argmax()), sizes.max())
         return sizes.astype(np.int64)
@@ -97,14 +99,11 @@ class ParquetShard:
                 f"{MAX_ROW_GROUP_BYTES:,}. Write the file again with smaller row groups."
             )
 
-    def read(self, leaves: Sequence[int], groups: Sequence[int]) -> Iterator[Any]:
+    def read(self, leaves: Sequence[int], groups: list[int]) -> Iterator[Any]:
         """A `Table` for each row group. Repeated bytes and text stay in their dictionary, to save room."""
+        is_bytes = (self.metadata.schema.column(leaf).physical_type == "BYTE_ARRAY" for leaf in leaves)
         repeated = [
-            leaf
-            for leaf in leaves
-            if len(groups)
-            and (chunk := self.metadata.row_group(groups[0]).column(leaf)).has_dictionary_page
-            and chunk.physical_type == "BYTE_ARRAY"
+            leaf for leaf in compress(leaves, is_bytes) if self.chunks["dictionary"][groups, leaf].any()
         ]
         with self.explaining():
             reader = pq.ParquetFile(
@@ -138,3 +137,21 @@ class ParquetShard:
                 raise
             reason = " ".join(str(error).split())[:200]
             raise CorruptRecordError(f"not a whole Parquet file{place} ({reason})", self.file.path) from None
+
+
+def _row_groups(footer: bytes, leaves: int) -> tuple[list[int], np.ndarray]:
+    """Each row group's count of rows, and its chunks. Asking pyarrow for a damaged chunk ends the process."""
+    try:
+        groups = thrift.struct(io.BytesIO(footer), lists=True)[4]  # The numbers are those of parquet.thrift.
+        chunks = []
+        for column in (column for group in groups for column in group[1]):
+            own, elsewhere = column[3], column.get(1)
+            if elsewhere or own[5] < 0:
+                raise ValueError
+            start = min(filter(None, (own[9], own.get(11))), default=0)
+            chunks.append((own[4], own[5], own[6], own[7], start, own.get(11, 0), own.get(12, {}).get(3, -1)))
+        if any(len(group[1]) != leaves for group in groups):
+            raise ValueError
+        return [int(group[3]) for group in groups], np.array(chunks, CHUNK).reshape(len(groups), leaves)
+    except thrift.MALFORMED:
+        raise ValueError("its footer is malformed, or describes other files") from None

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from recordio import workers
 from recordio.fields.images import ImageField
-from recordio.sources.parquet import pages
+from recordio.sources.parquet import pages, thrift
 from recordio.sources.parquet.columns import Column
 from recordio.sources.parquet.files import ParquetShard
 
@@ -28,7 +28,7 @@ class RowGroup:
         self._images: dict[str, tuple[memoryview, np.ndarray]] = {}
         for column in columns:
             if isinstance(column.field, ImageField) and (leaf := shard.bytes_leaf(column.stored)) is not None:
-                with contextlib.suppress(*pages.UNKNOWN):  # pyarrow then reads it, or says what is wrong.
+                with contextlib.suppress(*thrift.MALFORMED):  # Then pyarrow reads it, or names the fault.
                     self._images[column.name] = _in_pages(shard, number, leaf)
         # With each repeat of a dictionary's entry counted, which the footer's sizes do not.
         self.image_bytes = sum(int(places[:, 1].clip(0).sum()) for _, places in self._images.values())
@@ -81,8 +81,8 @@ class GroupCache:
 
 def _in_pages(shard: ParquetShard, group: int, leaf: int) -> tuple[memoryview, np.ndarray]:
     """A column's pages, unpacked, and each row's offset and size in them."""
-    chunk = shard.metadata.row_group(group).column(leaf)
-    data = pages.unpacked(shard.file, *shard.extent(chunk), chunk.compression, chunk.total_uncompressed_size)
+    chunk = shard.chunks[group, leaf]
+    data = pages.unpacked(shard.file, *shard.extent(group, leaf), int(chunk["codec"]), int(chunk["size"]))
     rows, top_level = shard.first[group + 1] - shard.first[group], shard.top_level(leaf)
     return data, pages.Values(pa.BufferReader(data)).of_chunk(0, len(data), int(rows), top_level)
 

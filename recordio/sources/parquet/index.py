@@ -5,7 +5,8 @@ import contextlib
 import numpy as np
 
 from recordio.sources.parquet.files import ParquetShard
-from recordio.sources.parquet.pages import UNKNOWN, Values
+from recordio.sources.parquet.pages import Values
+from recordio.sources.parquet.thrift import MALFORMED
 from recordio.sources.sharded.indexing import Index, Scanner
 from recordio.sources.sharded.streams import Reached, buffered
 from recordio.storage.files import File, is_url
@@ -17,7 +18,7 @@ _LOCAL_WINDOW = 1 << 12
 
 
 def is_uncompressed(shard: ParquetShard, leaf: int) -> bool:
-    return all(chunk.compression == "UNCOMPRESSED" for chunk in shard.chunks(leaf))
+    return not shard.chunks["codec"][:, leaf].any()
 
 
 def places(index: Index, leaf: int, rows: int) -> np.ndarray | None:
@@ -33,7 +34,7 @@ def _scan(file: File, reached: Reached) -> Index:
     values = Values(buffered(file, reached, file.run_bytes if is_url(file.path) else _LOCAL_WINDOW))
     for leaf, path in enumerate(shard.paths):
         if shard.bytes_leaf(path) == leaf and is_uncompressed(shard, leaf):
-            with contextlib.suppress(*UNKNOWN):  # pyarrow then reads the column, or says what is wrong.
+            with contextlib.suppress(*MALFORMED):  # pyarrow then reads the column, or says what is wrong.
                 found[leaf] = _of_leaf(shard, leaf, values)
     table = np.rec.fromarrays(np.concatenate([np.empty((0, 2), np.int64), *found.values()]).T, VALUE)
     return Index({"values": table.view(np.ndarray)}, {"leaves": list(found), "tails": values.crc})
@@ -41,9 +42,9 @@ def _scan(file: File, reached: Reached) -> Index:
 
 def _of_leaf(shard: ParquetShard, leaf: int, values: Values) -> np.ndarray:
     found, last_end = [], 0
-    for chunk, rows in zip(shard.chunks(leaf), np.diff(shard.first).tolist(), strict=True):
+    for group, rows in enumerate(np.diff(shard.first).tolist()):
         if rows:
-            start, end = shard.extent(chunk)
+            start, end = shard.extent(group, leaf)
             if start < last_end:
                 raise ValueError("row groups overlap")
             found.append(values.of_chunk(start, last_end := end, rows, shard.top_level(leaf)))

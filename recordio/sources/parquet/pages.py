@@ -1,6 +1,6 @@
 """Where each value of a column of bytes lies in its pages, which pyarrow does not tell.
 
-It follows parquet-format's `parquet.thrift` and `Encodings.md`.
+It follows parquet-format's `parquet.thrift` and `Encodings.md`. Other pages raise `thrift.MALFORMED`.
 """
 
 import io
@@ -13,21 +13,15 @@ from isal.isal_zlib import crc32
 
 from recordio import native
 from recordio.buffers import BufferPool
+from recordio.sources.parquet import thrift
 from recordio.storage.files import File
 
-# What pages of another kind, or damaged ones, raise here.
-UNKNOWN = (ValueError, LookupError, TypeError, OverflowError)
-
-_DECODERS = {"SNAPPY": "snappy_decode", "ZSTD": "zstd_decode"}
+_DECODERS = {1: "snappy_decode", 6: "zstd_decode"}  # By CompressionCodec.
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _PLAIN, _RLE, _OF_DICTIONARY = 0, 3, (2, 8)
 # The fields of a PageHeader.
 _TYPE, _SIZE, _PACKED_SIZE, _CRC, _DATA, _DICTIONARY, _DATA_V2 = 1, 2, 3, 4, 5, 7, 8
-# The types of Thrift's compact protocol.
-_TRUE, _FALSE, _INTEGERS, _BINARY, _STRUCT = 1, 2, (4, 5, 6), 8, 12
 _TAIL_BYTES = 32
-_LONGEST_STATISTIC = 1 << 24
-_MOST_FIELDS, _DEEPEST = 32, 4
 
 
 class Values:
@@ -41,7 +35,7 @@ class Values:
         found, done, dictionary = np.tile([0, -1], (rows, 1)), 0, np.empty((0, 2), np.int64)
         while done < rows:
             self._stream.seek(start)
-            header = _struct(self._stream)
+            header = thrift.struct(self._stream)
             body = self._stream.tell()
             if not body < (start := body + header[_SIZE]) <= end:
                 raise ValueError("a page lies outside its column")
@@ -92,15 +86,15 @@ class Values:
         return self._stream.read(size)
 
 
-def unpacked(file: File, start: int, end: int, compression: str, size: int) -> memoryview:
+def unpacked(file: File, start: int, end: int, codec: int, size: int) -> memoryview:
     """A column chunk, as it would be stored without compression."""
-    decode = getattr(native.imported("imagecodecs"), _DECODERS[compression])
+    decode = getattr(native.imported("imagecodecs"), _DECODERS[codec])
     packed, out = BufferPool().empty((end - start,)).data, BufferPool().empty((size,)).data
     file.read_into(start, packed)
     stream, at, done = pa.BufferReader(packed), 0, 0
     while at < len(packed):
         stream.seek(at)
-        header = _struct(stream)
+        header = thrift.struct(stream)
         body, plain = stream.tell(), stream.tell() - at
         stop, page = body + header[_PACKED_SIZE], out[done : done + plain + header[_SIZE]]
         if not body < stop <= len(packed) or (
@@ -120,35 +114,13 @@ def unpacked(file: File, start: int, end: int, compression: str, size: int) -> m
     return out[:done]
 
 
-def _struct(stream: IO[bytes], depth: int = 0) -> dict[int, Any]:
-    """Its integers, booleans and inner structs, by field number."""
-    fields: dict[int, Any] = {}
-    number = 0
-    for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
-        if not (byte := stream.read(1)[0]):
-            return fields
-        number = number + (byte >> 4) if byte >> 4 else _signed(_varint(stream))
-        if (kind := byte & 15) in _INTEGERS:
-            fields[number] = _signed(_varint(stream))
-        elif kind == _STRUCT:
-            fields[number] = _struct(stream, depth + 1)
-        elif kind == _BINARY:
-            if (size := _varint(stream)) > _LONGEST_STATISTIC or len(stream.read(size)) < size:
-                break
-        elif kind in (_TRUE, _FALSE):
-            fields[number] = kind == _TRUE
-        else:
-            break
-    raise ValueError("a page's header is of an unknown form")
-
-
 def _hybrid(data: bytes, width: int, count: int) -> np.ndarray:
     """`count` numbers of `width` bits, stored as runs of one value and runs of packed bits."""
     if width > 32:
         raise ValueError("numbers are too wide")
     stream, numbers, done = io.BytesIO(data), np.empty(count, np.int64), 0
     while done < count:
-        length, packed = divmod(_varint(stream), 2)
+        length, packed = divmod(thrift.varint(stream), 2)
         run = numbers[done : done + (8 * length if packed else length)]
         if not len(run):
             raise ValueError("a run is empty")
@@ -161,16 +133,3 @@ def _hybrid(data: bytes, width: int, count: int) -> np.ndarray:
             run[:] = int.from_bytes(stream.read((width + 7) // 8), "little")
         done += len(run)
     return numbers
-
-
-def _varint(stream: IO[bytes]) -> int:
-    value = 0
-    for shift in range(0, 63, 7):
-        value |= ((byte := stream.read(1)[0]) & 0x7F) << shift
-        if byte < 0x80:
-            return value
-    raise ValueError("an integer has no end")
-
-
-def _signed(zigzag: int) -> int:
-    return zigzag >> 1 ^ -(zigzag & 1)

@@ -51,7 +51,9 @@ def open_image_folders(
             return None
         _refuse_other_labels(path, catalog, paths, names)
         check_are_classes(names, path, opening)
-        if len(names) == 1 and opening.classes is None and 2 * len(images) <= len(catalog.members):
+        alone = len(images) == len(catalog.members) == len(catalog.groups)
+        plain = alone and not any("." in extension for extension in catalog.extensions)
+        if names == [LOOSE_CLASS] and (plain or 2 * len(images) <= len(catalog.members)):
             return None
     for member in np.flatnonzero(~is_image).tolist():
         catalog.left_out.add(catalog.name(member))
