@@ -1,7 +1,7 @@
 """A recipe, ready to run on a loader's or a dataset's samples."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -111,6 +111,17 @@ class Pipeline:
     def grouped(self, values: dict[str, Any]) -> dict[str, Any]:
         """A batch's or a sample's values by name, with each image's views as one list."""
         return views.grouped(values, len(self._tracks)) if self._stages.views else values
+
+    def for_views(self, given: Any, names: list[str]) -> Any:
+        """An option with a value for each of a sample's fields, as one for each of a batch's `names`."""
+        groups = self.grouped({name: name for name in names})
+        if len(groups) < len(names) and isinstance(given, list | tuple) and len(given) == len(groups):
+            given = dict(zip(groups, given, strict=True))
+        if not (self._stages.views and isinstance(given, Mapping)):
+            return given
+        return {
+            name: value for key, value in given.items() for name in np.ravel(groups.get(key, key)).tolist()
+        }
 
     def samples(self, rows: Rows, values: dict[str, list[Any]]) -> list[Any]:
         """Samples for a user, from each field's values: with views as lists, and pasted recipes' tensors."""

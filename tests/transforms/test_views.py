@@ -53,6 +53,18 @@ def test_mixing_after_the_views_mixes_them_all_alike(assorted_path):
         np.testing.assert_allclose(view, np.tensordot(labels, before, 1), atol=1e-5)
 
 
+def test_the_kernels_and_pillow_give_the_same_views(tmp_path, monkeypatch):
+    with Writer(tmp_path / "a.rec") as out:
+        for number in range(6):
+            out.write_image(encoded(picture(number, 70 + number, 50), "JPEG" if number else "PNG"), 0)
+    steps = [T.RandomHorizontalFlip(), T.Views([RANDOM, T.RandomCrop(60, pad_if_needed=True)])]
+    made = []
+    for decoder in ("kernels", "pillow"):
+        monkeypatch.setenv("RECORDIO_DECODER", decoder)
+        made.append(contents(batch_of(tmp_path / "a.rec", steps, 6)))
+    assert made[0] == made[1]
+
+
 def test_each_image_is_decoded_once(assorted_path, monkeypatch):
     decoded, render = [], pictures.Pictures._render
 
