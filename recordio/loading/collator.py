@@ -61,7 +61,7 @@ class Collator:
             rows.columns = {name: rows.values(name) for name in rows.columns}
         # The first batch tries the value too, so that a bad one does not wait for the epoch's end.
         if options.pad_value is not None and (rows.filler or not self._pad_value_checked):
-            _fill(rows, lengths, options.pad_value)
+            _fill(rows, lengths, pipeline.for_views(options.pad_value, list(rows.columns)))
             self._pad_value_checked = True
         data, names, form = self._collated(rows, channels_first)
         assert rows.ids is not None

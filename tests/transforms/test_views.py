@@ -106,6 +106,12 @@ def test_unstacked_samples_hold_a_list_of_views(assorted_path):
     assert [(view.any(), label) for own, label in samples[8:] for view in own] == [(False, -1)] * 4
 
 
+@pytest.mark.parametrize("value", [(3, -1), {"image": 3, "label": -1}, (3, 3, 3, -1)], ids=str)
+def test_a_pad_value_for_the_image_is_for_all_its_views(assorted_path, value):
+    *views, labels = batch_of(assorted_path, T.Views(FIXED), 9, pad_value=value).data
+    assert labels[8] == -1 and all((view[8] == 3).all() for view in views)
+
+
 def test_filler_and_damage_reach_every_view(tmp_path):
     with Writer(tmp_path / "a.rec") as out:
         for number in range(3):
