@@ -67,3 +67,12 @@ def test_what_comes_back_after_clearing_is_freed():
     pool.clear()
     del arrays
     assert [reference() for reference in made] == [None] * 5
+
+
+def test_large_buffers_that_vary_in_size_share_one_set():
+    pool = BufferPool()
+    pool.clear()
+    for megabytes in (40, 50, 60, 45, 70, 55, 40):
+        pool.empty((megabytes << 20,))
+        assert buffers.idle_bytes() <= 80 << 20
+    pool.clear()

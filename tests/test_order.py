@@ -4,8 +4,12 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from recordio.order import Chunked, Chunks, Schedule, draws_for
-from recordio.order.shuffles import Permutation, shuffled
-from recordio.randomness import Dice, key_of
+from recordio.order.buckets import BucketOrder
+from recordio.order.classes import ClassOrder
+from recordio.order.groups import Groups
+from recordio.order.shares import MixedOrder
+from recordio.order.shuffles import Permutation, permuted, shuffled
+from recordio.randomness import Dice, key_of, keyed
 
 
 @given(st.integers(0, 90), st.integers(1, 9), st.integers(1, 6), st.sampled_from(["pad", "spread"]))
@@ -77,3 +81,40 @@ def test_each_sampler_does_its_own_half():
     assert (np.diff(runs) == 1).all() and runs[:, 0].tolist() != sorted(runs[:, 0])
     windows = order("sequential", "random").reshape(5, 20)
     assert np.sort(windows).ravel().tolist() == list(range(100)) != windows.ravel().tolist()
+
+
+def test_chunks_may_be_a_sources_own():
+    starts = np.array([0, 3, 30, 31, 70])
+    order = Chunked(Chunks(samples="sequential"), Schedule(100, 5), 100, 0, 1, starts)[np.arange(100)]
+    assert sorted(order) == list(range(100)) != order.tolist()
+    assert set(order[1:][np.diff(order) != 1]) <= set(starts)
+
+
+def test_small_shuffles_are_even():
+    count = 24_000
+    keys = keyed(1, np.arange(count))
+    for size in (1, 2, 3, 4, 5, 17):
+        places = np.array([permuted(np.full(count, at), np.full(count, size), keys) for at in range(size)])
+        assert (np.arange(size) == np.sort(places, 0).T).all()
+        assert np.bincount(places[0]) == pytest.approx(count / size, rel=0.1)
+
+
+def test_the_samplers_orders_never_change():
+    classes = Groups.of(np.array([3, 1, 1, 2, 3, 3, 1, 2, 2, 3], np.int32))
+    assert ClassOrder(classes, 2, 4, 10, 0, 1)[np.arange(12)].tolist() == [0, 9, 1, 2, 8, 3, 4, 5, 6, 1, 7, 8]
+    mixed = MixedOrder([3, 9], [5, 7], True, 0, 1)
+    assert mixed[np.arange(12)].tolist() == [
+        9,
+        2,
+        1,
+        5,
+        11,
+        7,
+        10,
+        4,
+        2,
+        3,
+        0,
+        2,
+    ]
+    assert BucketOrder(classes, (0, 1))[np.arange(10)].tolist() == [1, 6, 2, 7, 3, 8, 5, 0, 4, 9]

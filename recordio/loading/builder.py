@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, count, islice, pairwise
@@ -160,10 +160,22 @@ class BatchBuilder:
         schedule, order = self.epochs[epoch]
         return order[slots % schedule.size]
 
-    def _load(self, pace: Pace, plan: Plan, epoch: int, slots: np.ndarray, positions: np.ndarray) -> Rows:
+    def _load(
+        self,
+        pace: Pace,
+        plan: Plan,
+        epoch: int,
+        slots: np.ndarray,
+        positions: np.ndarray,
+        afresh: Collection[int] = (),
+    ) -> Rows:
+        """The positions in `afresh` are not taken from what was read ahead."""
         began = time.perf_counter()
         if isinstance(order := self.epochs[epoch].order, Chunked):
-            block = pace.ahead.block(order, slots, positions, slots < len(self.source))
+            staged = slots < len(self.source)
+            if afresh:
+                staged &= ~np.isin(positions, list(afresh))
+            block = pace.ahead.block(order, slots, positions, staged)
         else:
             block = self.source.read(positions, pace.compiled)
         read = time.perf_counter()
@@ -200,7 +212,7 @@ class BatchBuilder:
             slots = np.array([*good, *islice(self._spare_slots(epoch, filler.start, damaged), missing)])
             positions = self._positions(epoch, slots)
             try:
-                rows = self._load(pace, plan, epoch, slots, positions)
+                rows = self._load(pace, plan, epoch, slots, positions, tried)
             except DamagedRows as damage:
                 for position, reason in damage.within(positions).reasons.items():
                     # The fault may lie in a cached copy, or in one reply of a store.

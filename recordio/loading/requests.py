@@ -44,7 +44,8 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
     data = {name: getattr(options, name) for name in SENT}
     data["transform"] = _to_data(Stages.of(options.transform).steps)
     data["collate"] = collate.__name__
-    data["sampler"] = options.sampler and sampler_to_data(options.sampler)
+    if sampler := data.pop("sampler"):  # Left out otherwise, as an earlier server would refuse the name.
+        data["sampler"] = sampler_to_data(sampler)
     if isinstance(options.shuffle, Chunks):
         data["shuffle"] = asdict(options.shuffle)
     data |= {name: value for name, value in opening.items() if name in SENT_OPENING}

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from recordio import workers
 from recordio.damage import DamagedRows
 from recordio.fields.arrays import Array, Marked
 from recordio.fields.declaring import Reading, Traits, traits_of
@@ -33,6 +34,8 @@ class Findings:
 class Survey:
     def __init__(self, source: Source, reading: Reading) -> None:
         self._source, self._reading = source, reading
+        # A pass over all samples may take minutes, in which a server's clients ask again and again.
+        self._passing = workers.Lock()
 
     @cached_property
     def findings(self) -> Findings:
@@ -54,9 +57,20 @@ class Survey:
         whole = all(isinstance(label, np.floating) and float(label).is_integer() for label in labels)
         return Findings(positions.tolist(), images, arrays, whole)
 
-    @cached_property
+    @property
     def sizes(self) -> tuple[np.ndarray, dict[int, str]]:
         """The (height, width) of every sample's first image, and why each damaged sample has none."""
+        with self._passing:
+            return self._sizes
+
+    @property
+    def classes(self) -> tuple[Groups, dict[int, str]] | None:
+        """The samples of each label, and why each damaged sample has none. None unless each has one label."""
+        with self._passing:
+            return self._classes
+
+    @cached_property
+    def _sizes(self) -> tuple[np.ndarray, dict[int, str]]:
         stored = self._source.fields
         if stored is None:
             stored = getattr(self._source.spread()[1], "fields", None)
@@ -67,8 +81,7 @@ class Survey:
         return image_sizes(self._source, names[0], self._reading.upright)
 
     @cached_property
-    def classes(self) -> tuple[Groups, dict[int, str]] | None:
-        """The samples of each label, and why each damaged sample has none. None unless each has one label."""
+    def _classes(self) -> tuple[Groups, dict[int, str]] | None:
         keys, damaged = np.full(len(self._source), NO_GROUP, np.int32), dict[int, str]()
         unusual = False
         for positions, labels in self._labels(damaged):

@@ -96,7 +96,7 @@ def _count_transforms(value: Any, name: str, depth: int) -> int:
         )
         if kind is RandomOrder:
             limit("the number of transforms in a RandomOrder", inside, limits.MAX_SERVED_IN_RANDOM_ORDER)
-        return 1 + inside
+        return 1 + inside + len(value.get("recipes") or ())  # A view costs even with no step of its own.
     if isinstance(value, list):
         return sum(_count_transforms(item, name, depth + 1) for item in value)
     if isinstance(value, int | float):

@@ -1,8 +1,11 @@
+import os
+
 import pytest
 
 from recordio import CorruptRecordError, Dataset, Reader, RecordIter
 from recordio import transforms as T
 from recordio.sources.rec.header import pack_header
+from tests.stores import WebServer
 from tests.support import contents, encoded, foreign, picture
 
 JPEG = encoded(picture(0, 64, 64))
@@ -65,3 +68,25 @@ def test_a_file_that_shrinks_is_never_skipped(ten):
     with pytest.raises(Exception, match="shrank") as caught:
         list(batches)
     assert not isinstance(caught.value, CorruptRecordError)
+
+
+@pytest.mark.parametrize("shuffle", [False, "chunks"])
+def test_a_cached_record_that_does_not_decode_is_fetched_again(tmp_path, monkeypatch, shuffle):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    path = foreign(tmp_path / "a.rec", [pack_header(n, n) + JPEG for n in range(10)])
+    intact, at = path.read_bytes(), Reader(path).offsets[4] + 32
+    status = path.stat()
+
+    def store_holds(data):
+        """Under one version, as if only a reply had been wrong."""
+        path.write_bytes(data)
+        os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    with WebServer(tmp_path) as store:
+        store.etags = False
+        store_holds(intact[:at] + b"??" + intact[at + 2 :])
+        dataset = Dataset(f"{store.url}/a.rec", storage_options={"cache_dir": tmp_path / "cache"})
+        store_holds(intact)
+        with pytest.raises(CorruptRecordError):
+            dataset[4]
+        assert sorted(RecordIter(dataset, 10, shuffle=shuffle).next().targets) == list(range(10))

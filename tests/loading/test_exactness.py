@@ -6,10 +6,20 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from recordio import Chunks, Dataset, NoOpCollate, Reader, RecordIter, Stack, Writer
+from recordio import (
+    Buckets,
+    Chunks,
+    ClassBatches,
+    Dataset,
+    Mix,
+    NoOpCollate,
+    Reader,
+    RecordIter,
+    Repeat,
+    Stack,
+    Writer,
+)
 from recordio import transforms as T
-from recordio.order import Buckets, ClassBatches, Repeat
-from recordio.sources.mix import Mix
 from tests.support import contents, encoded, numbered, picture
 
 AUGMENT = [T.RandomResizedCrop(4), T.RandomHorizontalFlip(), T.Normalize(0.5, 0.25)]
@@ -303,6 +313,19 @@ def test_even_never_gives_an_empty_batch(forty, count, batch_size, parts, shuffl
         made += loader
     assert sorted(real_labels(made)) == list(range(count))
     assert all(batch.size for batch in made)
+
+
+def test_chunks_resume_from_spread_to_even_only_if_they_deal_alike(forty):
+    def resumed(count):
+        options = {"shuffle": "chunks", "num_parts": 4, "source": Dataset(forty)[:count], "batch_size": 2}
+        before, after = (RecordIter(last_batch=mode, **options) for mode in ("spread", "even"))
+        before.next()
+        after.load_state_dict(before.state_dict())
+        return real_labels(after) == real_labels(iter(before.next, None))
+
+    assert resumed(37)
+    with pytest.raises(ValueError, match="last_batch cannot change"):
+        resumed(33)
 
 
 def test_even_deals_the_last_two_steps_together(forty):

@@ -9,19 +9,21 @@ from PIL import Image
 
 from recordio import (
     Boxes,
+    Buckets,
+    ClassBatches,
     CorruptRecordError,
     Dataset,
     EncodedImage,
     Keypoints,
     Mask,
+    Mix,
     Reader,
     RecordIter,
+    Repeat,
     Writer,
     gather,
 )
 from recordio import transforms as T
-from recordio.order import Buckets, ClassBatches, Repeat
-from recordio.sources.mix import Mix
 from tests.support import contents
 
 SHAPES = [(20, 20), (16, 40), (45, 15), (30, 33)]
@@ -355,3 +357,18 @@ def test_sizes_of_arrays_missing_images_and_damage(tmp_path):
     assert raised.value.key == 5
     loader = RecordIter(path, 3, sampler=Buckets(SIZES), on_error="skip")
     assert sorted(positions(loader)) == [0, 1, 2, 3, 4, 6, 7] and len(loader.skipped) == 1
+
+
+@pytest.mark.parametrize("order", ["buckets", "function", "mix"])
+def test_worker_processes_follow_the_order(tmp_path, order):
+    torch = pytest.importorskip("recordio.torch")
+    path, hardest = labelled(tmp_path / "a.rec", range(12)), [1, 2, 3]
+    samplers = {"buckets": Buckets(SIZES), "function": lambda epoch: hardest}
+    source = Mix({path: 1, Dataset(path)[:2]: 1}) if order == "mix" else path
+    options = {"sampler": samplers.get(order), "shuffle": True}
+    plain = RecordIter(source, 2, **options)
+    with torch.Loader(source, 2, num_workers=2, persistent_workers=True, **options) as loader:
+        for _ in range(2):
+            expected = [batch.unpadded().targets.tolist() for batch in plain]
+            assert [labels.tolist() for _, labels in loader] == expected
+            hardest[:] = [9, 8, 7, 6, 5]

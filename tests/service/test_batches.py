@@ -11,20 +11,22 @@ import numpy as np
 import pytest
 
 from recordio import (
+    Buckets,
     Chunks,
+    ClassBatches,
     CorruptRecordError,
     Dataset,
+    Mix,
     NoOpCollate,
     Reader,
     RecordIOError,
     RecordIter,
+    Repeat,
     Stack,
     Writer,
 )
 from recordio import transforms as T
 from recordio.loading import requests
-from recordio.order import Buckets, ClassBatches, Repeat
-from recordio.sources.mix import Mix
 from tests.service.support import CLASSES, by_value, epoch_of, metric, serving
 from tests.support import GOLDEN, encoded, numbered, picture
 
@@ -97,6 +99,11 @@ def test_samplers_and_mixes_keep_to_a_servers_limits(url):
             RecordIter(source, 8, sampler=sampler, service=url)
 
 
+def test_empty_views_count_as_transforms(url):
+    with pytest.raises(ValueError, match="number of transforms"):
+        RecordIter("photos.rec", 1, transform=[T.CenterCrop(2), T.Views([[]] * 1000)], service=url)
+
+
 def test_files_that_mxnet_wrote():
     names = [
         path.relative_to(GOLDEN)
@@ -153,6 +160,7 @@ def test_every_transform_travels(folder, url, kind):
 
 def test_no_transform_is_left_behind():
     assert set(T.__all__) - set(requests.TRANSFORMS) == {
+        "Albumentations",
         "Lambda",
         "OnImage",
         "OnSample",

@@ -88,7 +88,8 @@ class Client:
         stats: Stats,
         pool: BufferPool,
     ) -> None:
-        self._schedule_of = partial(options.schedule, **dataset.plan["counts"])
+        # An earlier server, which has no samplers, tells no counts.
+        self._schedule_of = partial(options.schedule, **dataset.plan.get("counts", {"size": len(dataset)}))
         self._schedule, self.fingerprint = self._schedule_of(), dataset.fingerprint
         self._dataset, self._service, self._stats = dataset, service, stats
         self._pool, plan = pool, dataset.plan

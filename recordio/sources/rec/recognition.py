@@ -19,7 +19,7 @@ from recordio.sources.rec import detection, faces, protobuf
 from recordio.sources.rec.formats import PayloadFormat, StructuredFormat, blocks
 from recordio.sources.rec.header import split_header
 from recordio.sources.rec.labelled import ImageFormat, extremes
-from recordio.sources.rec.source import mean_bytes
+from recordio.sources.rec.source import keep_for_spread, mean_bytes
 
 KINDS = ("images", "faces", "detection", "fields", "protobuf", "bytes")
 
@@ -99,6 +99,7 @@ def _look_at(shards: Shards, records: np.ndarray | range) -> dict[int, bytes]:
         chosen |= {int(sum(filled[at]) // 2) for at in spread_of(len(filled), mean_bytes(shards))}
     positions = sorted(chosen)
     block = shards.read_block(np.array(positions, np.int64))
+    keep_for_spread(shards, np.array(positions, np.int64), block)
     return {position: block[row] for row, position in enumerate(positions) if row not in block.errors}
 
 

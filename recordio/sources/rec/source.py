@@ -1,14 +1,18 @@
 """One or more `.rec` files as a source."""
 
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from recordio.fields.images import EncodedImages
 from recordio.fields.rows import Rows
 from recordio.records.shards import Block, Shards
-from recordio.sources.base import Source, Subset
+from recordio.sources.base import Source, Subset, select, spread_of
 from recordio.sources.rec.formats import PayloadFormat
+
+_MOST_KEPT_BYTES = 16 << 20
+_looked_at: WeakKeyDictionary[Shards, tuple[np.ndarray, Block]] = WeakKeyDictionary()
 
 
 class RecordSource(Source):
@@ -66,6 +70,14 @@ class RecordSamples(Subset):
 
     whole: RecordSource
 
+    def spread(self) -> tuple[np.ndarray, Rows | None]:
+        positions = spread_of(len(self), self.mean_bytes)
+        records = self.in_whole(positions)
+        kept, block = _looked_at.pop(self.shards, (records[:0], None))
+        if block is None or not np.isin(records, kept).all():
+            return super().spread()
+        return self.intact_rows(select(block, kept.searchsorted(records)), positions, {})
+
     @property
     def shards(self) -> Shards:
         return self.whole.shards
@@ -77,3 +89,10 @@ class RecordSamples(Subset):
 
 def mean_bytes(shards: Shards) -> int:
     return shards.nbytes // max(1, len(shards))
+
+
+def keep_for_spread(shards: Shards, records: np.ndarray, block: Block) -> None:
+    """Spare a loader reading again the records by which its files were recognised. Only the last are kept."""
+    _looked_at.clear()
+    if block.data.nbytes <= _MOST_KEPT_BYTES:
+        _looked_at[shards] = records, block
