@@ -177,7 +177,7 @@ def as_array(value: Any) -> np.ndarray:
 
 def pack_array(array: np.ndarray, compress: bool = False) -> bytes:
     values = array.tobytes()
-    return _head_of(array.dtype, array.shape) + (isal_zlib.compress(values) if compress else values)
+    return head_of(array.dtype, array.shape) + (isal_zlib.compress(values) if compress else values)
 
 
 def unpack_array(data: bytes, compressed: bool = False) -> np.ndarray:
@@ -252,7 +252,7 @@ def _name_of(dtype: np.dtype) -> str:
 
 
 @lru_cache(4096)
-def _head_of(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+def head_of(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"<4sI{len(shape)}I", dtype.str.encode(), len(shape), *shape)
 
 

@@ -34,7 +34,8 @@ class Boxes(Marked):
         """For `fields=`: the type of boxes that are stored as a plain array. `units` may be "fractions"."""
         if units not in ("pixels", "fractions"):
             raise ValueError(f"units is 'pixels' or 'fractions', not {units!r}")
-        return BoxesField(format=_box_format(format), fractions=units == "fractions")
+        # With a dtype it differs from the bare class, which leaves stored boxes their own format.
+        return BoxesField(dtype="float32", format=_box_format(format), fractions=units == "fractions")
 
     def pack(self) -> bytes:
         return struct.pack("<I", BOX_FORMATS.index(self.format)) + pack_array(self.values)

@@ -12,6 +12,7 @@ from PIL import Image, ImageMode
 from recordio.fields.arrays import Array
 from recordio.fields.base import Field, Fields
 from recordio.fields.images import (
+    IMAGE_NAMES,
     EncodedImage,
     EncodedImages,
     ImageField,
@@ -20,7 +21,7 @@ from recordio.fields.images import (
 )
 from recordio.fields.masks import MaskField
 from recordio.fields.motion import Annotation
-from recordio.fields.rows import IMAGE_NAMES, Rows, Untyped, image_fields, image_names
+from recordio.fields.rows import Rows, Untyped, image_fields, image_names
 from recordio.fields.schema import TYPES
 from recordio.images import codec, headers
 

@@ -18,6 +18,8 @@ from recordio.images.pictures import Pictures
 
 # The modes of 8-bit images, by their channels.
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+# The usual names of a sample's main image.
+IMAGE_NAMES = ("image", "img", "pixel_values")
 _ENCODED_DTYPES = ("bool", "uint8", "uint16", "int16", "float32")
 _SPARE_BYTES = 64  # The decoder may look this far past an image's end.
 

@@ -18,8 +18,15 @@ from recordio.images.pictures import Pictures
 
 
 class _Pixels(Marked):
+    # Where the height is among its axes. The width follows it.
+    height_axis: ClassVar[int]
+
     def __init__(self, values: Any) -> None:
         self.values = as_array(values)
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.values.shape[self.height_axis :][:2]
 
     def pack(self) -> bytes:
         return pack_array(self.values, compress=True)
@@ -32,6 +39,8 @@ class _Pixels(Marked):
 class Mask(_Pixels):
     """Marks a field as `[height, width]` or `[height, width, n]` values, or an image file that holds them."""
 
+    height_axis = 0
+
     def __init__(self, values: Any) -> None:
         super().__init__(_decoded(values))
         if self.values.ndim not in (2, 3) or self.values.dtype.kind == "c":
@@ -42,6 +51,8 @@ class Mask(_Pixels):
 
 class Masks(_Pixels):
     """Marks a field as one mask for each object: `[n, height, width]`."""
+
+    height_axis = 1
 
     def __init__(self, values: Any) -> None:
         super().__init__(values)
@@ -54,42 +65,33 @@ class Masks(_Pixels):
 
 class PixelsField(Array):
     on_image = True
-    # Where the height is among its axes. The width follows it.
-    height_axis: ClassVar[int]
-
-    def size_of(self, array: np.ndarray) -> tuple[int, ...]:
-        return array.shape[self.height_axis :][:2]
-
-    def check_size(self, array: np.ndarray, size: Any) -> None:
-        """`size` is its image's (height, width), or None if it has no image."""
-        if size is None or self.size_of(array) != tuple(size):
-            image = "it has no image" if size is None else f"its image is {size[1]} x {size[0]}"
-            turned = size is not None and self.size_of(array) == tuple(size)[::-1]
-            advice = "; if it fits the pixels as they are stored, before EXIF turns them, pass upright=False"
-            raise ValueError("is {} x {}, but ".format(*self.size_of(array)[::-1]) + image + advice * turned)
 
     def load(self, values: Any, sizes: Sizes) -> list[np.ndarray]:
         values = values.files() if isinstance(values, EncodedImages) else values
 
         def load(row: int) -> np.ndarray:
-            if values[row] is None or (self.per_object() and not len(np.asarray(values[row]))):
-                shape = list(self.blank().shape) or [0] * (self.height_axis + 2)
-                shape[0] *= not self.per_object()
-                shape[self.height_axis : self.height_axis + 2] = (0, 0) if sizes is None else sizes[row]
-                return np.zeros(shape, self.dtype or np.uint8)
-            array = self.marked(values[row]).values
-            if sizes is not None and sizes[row, 0]:
-                self.check_size(array, sizes[row].tolist())
-            return array
+            value, (height, width) = values[row], (0, 0) if sizes is None else sizes[row].tolist()
+            if value is None or (self.per_object() and not len(np.asarray(value))):
+                return np.zeros(self.blank_shape(height, width), self.dtype or np.uint8)
+            mask = self.marked(value)
+            if height:
+                check_size(mask.size, (height, width))
+            return mask.values
 
         return each_row(load, range(len(values)))
+
+    @property
+    def height_axis(self) -> int:
+        return self.stored_as.height_axis
+
+    def blank_shape(self, height: int, width: int) -> tuple[int, ...]:
+        return (0, height, width) if self.per_object() else (height, width, *self.blank().shape[2:])
 
 
 @dataclass(frozen=True, kw_only=True)
 class MaskField(PixelsField):
     type = "mask"
     stored_as: ClassVar[Any] = Mask
-    height_axis = 0
     # For a mask that is stored as an image file: whether its own EXIF turns it.
     upright: bool = True
 
@@ -117,7 +119,6 @@ class MaskField(PixelsField):
 class MasksField(PixelsField):
     type = "masks"
     stored_as: ClassVar[Any] = Masks
-    height_axis = 1
 
     @classmethod
     def of(cls, value: Any) -> "MasksField":
@@ -172,6 +173,14 @@ class _MovingMasks(Annotation):
         self.parts = [
             function(masks.transpose(1, 2, 0), row).transpose(2, 0, 1) for row, masks in enumerate(self.parts)
         ]
+
+
+def check_size(own: tuple[int, ...], size: tuple[int, ...] | None) -> None:
+    """`own` is a mask's (height, width) and `size` its image's, or None if it has no image."""
+    if own != size:
+        image = "it has no image" if size is None else f"its image is {size[1]} x {size[0]}"
+        advice = "; if it fits the pixels as they are stored, before EXIF turns them, pass upright=False"
+        raise ValueError(f"is {own[1]} x {own[0]}, but {image}" + advice * (own[::-1] == size))
 
 
 def check_fill(fill: float, dtype: DTypeLike) -> None:

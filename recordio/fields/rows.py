@@ -9,11 +9,9 @@ from PIL import Image
 
 from recordio.damage import DamagedRows
 from recordio.fields import schema
-from recordio.fields.arrays import Array, Marked
-from recordio.fields.base import Field, Fields
-from recordio.fields.images import EncodedImage, ImageField, ImageList, Images
-
-IMAGE_NAMES = ("image", "img", "pixel_values")
+from recordio.fields.arrays import Array, Marked, is_number
+from recordio.fields.base import Field, Fields, Sizes
+from recordio.fields.images import IMAGE_NAMES, EncodedImage, ImageField, ImageList, Images
 
 
 @dataclass
@@ -153,7 +151,8 @@ def _type_of(column: list[Any]) -> Field:
         return ImageField(optional=optional)
     if isinstance(first, list) and isinstance(first[0], EncodedImage | Image.Image):
         return ImageList(optional=optional)
-    return Untyped.like(first)
+    # Numbers may be missing. Anything else is an object array, which can hold None.
+    return replace(Untyped.like(first), optional=optional and is_number(first))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +161,10 @@ class Untyped(Array):
 
     type = "object"
     example: Array | None = None
+
+    def load(self, values: Any, sizes: Sizes) -> Any:
+        given = [value for value in values if value is not None] if self.optional else []
+        return [np.zeros_like(given[0]) if value is None else value for value in values] if given else values
 
     @classmethod
     def like(cls, value: Any) -> "Untyped":

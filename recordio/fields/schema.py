@@ -1,7 +1,7 @@
 """The types of a dataset's fields: found from its samples, checked by writers, and kept in a manifest."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +11,8 @@ from PIL import Image
 from recordio.fields.arrays import Array, as_array
 from recordio.fields.base import Bytes, Field, Fields, Listed, Missing, Text, TextList
 from recordio.fields.coordinates import Boxes, BoxesField, Keypoints, KeypointsField
-from recordio.fields.images import EncodedImage, ImageField, ImageList
-from recordio.fields.masks import Mask, MaskField, Masks, MasksField
+from recordio.fields.images import IMAGE_NAMES, EncodedImage, ImageField, ImageList
+from recordio.fields.masks import Mask, MaskField, Masks, MasksField, check_size
 from recordio.images import codec, headers
 
 # Each field's name, in order, and its `Field.describe()`.
@@ -84,15 +84,12 @@ def widen(fields: Fields, others: Fields) -> Fields:
 
 def conform(sample: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
     """A user's sample as stored values, in the order of `fields`, which are the earlier samples' types."""
-    names: Any = fields
+    names: Iterable[str] = fields
     if fields.keys() != sample.keys() or not fields:
         if not sample or not all(isinstance(name, str) for name in sample):
             raise ValueError("a sample is a dict with at least one field, and text for names")
-        names = [
-            *(name for name in fields if name in sample),
-            *(name for name in sample if name not in fields),
-        ]
-    values, plain = {}, True
+        names = [name for name in fields | dict(sample) if name in sample]
+    values = {}
     for name in names:
         try:
             value = sample[name]
@@ -100,12 +97,10 @@ def conform(sample: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
                 isinstance(each, EncodedImage | Image.Image) for each in sample.values()
             ):
                 value = _as_mask(value)
-            values[name] = value = _stored(value, fields.get(name))
+            values[name] = _stored(value, fields.get(name))
         except (TypeError, ValueError) as error:
             raise type(error)(f"its field {name!r} cannot be stored: {error}") from None
-        plain = plain and type(value) in (np.ndarray, str, bytes)
-    if not plain:
-        _check_pixels(values)
+    _check_pixels(values)
     return values
 
 
@@ -118,12 +113,16 @@ def _as_mask(value: Any) -> Any:
 
 
 def _stored(value: Any, field: Field | None) -> Any:
-    dtype = field.dtype if isinstance(field, Array) else None
-    if isinstance(value, Boxes | Keypoints) and dtype and value.values.dtype != dtype:
-        value = copy.copy(value)
-        value.values = value.values.astype(dtype)
     if type(value) is np.ndarray:
         return as_array(value)
+    dtype = field.dtype if isinstance(field, Array) else None
+    if (
+        isinstance(value, Boxes | Keypoints)
+        and type(field) is TYPES[type(value)]
+        and value.values.dtype != dtype
+    ):
+        value = copy.copy(value)
+        value.values = value.values.astype(dtype)
     if value is None or type(value) in TYPES:
         return value
     if isinstance(value, str):
@@ -132,12 +131,13 @@ def _stored(value: Any, field: Field | None) -> Any:
         return bytes(value)
     if isinstance(value, Image.Image):
         return EncodedImage(value)
-    if isinstance(value, list | tuple) and isinstance(
-        next(iter(value), None), str | EncodedImage | Image.Image
+    if isinstance(value, list | tuple) and (
+        isinstance(value[0], str | EncodedImage | Image.Image) if value else isinstance(field, Listed)
     ):
-        return [_stored(each, None) for each in value]
-    if isinstance(value, list | tuple) and not value and isinstance(field, Listed):
-        return []
+        items = [_stored(each, None) for each in value]
+        if len(set(map(type, items))) > 1:
+            raise TypeError("a list holds only texts, only images or only numbers, and never None")
+        return items
     array = as_array(value)
     if type(value) not in (int, float, list, tuple):
         return array
@@ -154,25 +154,26 @@ def _stored(value: Any, field: Field | None) -> Any:
 
 
 def _check_pixels(values: dict[str, Any]) -> None:
-    """Every image has a header, and every mask the size of the first image, upright or as stored."""
+    """Every image has a header, and every mask the size of the main image, upright or as stored."""
     sizes: list[tuple[int, ...]] = []
+    masks = {}
     for name, value in values.items():
-        for image in value if type(value) is list else [value]:
+        if isinstance(value, Mask | Masks):
+            masks[name] = value.size
+        for number, image in enumerate(value if type(value) is list else (value,)):
             if type(image) is EncodedImage:
                 try:
                     header = headers.read(image.data)
                 except codec.ImageError as error:
                     raise ValueError(f"its field {name!r} is not an image: {error}") from None
-                size = header.height, header.width
-                sizes = sizes or [size, size[::-1] if header.orientation > 4 else size]
-    sizes = sizes or [
-        value.shape[:2] for value in values.values() if np.ndarray is type(value) and value.ndim > 1
-    ]
-    for name, value in values.items():
-        if type(value) in (Mask, Masks):
-            field: Any = field_of(value)
-            try:
-                if field.size_of(value.values) not in sizes:
-                    field.check_size(value.values, sizes[0] if sizes else None)
-            except ValueError as error:
-                raise ValueError(f"its mask {name!r} {error}") from None
+                if not sizes or (name in IMAGE_NAMES and not number):
+                    size = header.height, header.width
+                    sizes = [size, size[::-1] if header.orientation > 4 else size]
+    if masks and not sizes:  # The image may be a plain array.
+        sizes = [value.shape[:2] for value in values.values() if type(value) is np.ndarray and value.ndim > 1]
+    for name, own in masks.items():
+        try:
+            if own not in sizes:
+                check_size(own, sizes[0] if sizes else None)
+        except ValueError as error:
+            raise ValueError(f"its mask {name!r} {error}") from None

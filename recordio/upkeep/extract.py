@@ -2,6 +2,7 @@
 
 import errno
 import io
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -12,8 +13,9 @@ import numpy as np
 
 from recordio import serial
 from recordio.errors import CorruptRecordError
-from recordio.fields.images import EncodedImage
-from recordio.fields.masks import Mask
+from recordio.fields.base import Field, TextList
+from recordio.fields.coordinates import BoxesField, KeypointsField
+from recordio.fields.images import EncodedImage, ImageList
 from recordio.fields.payload import unpack_fields
 from recordio.images import codec
 from recordio.packing.engine import Summary
@@ -116,15 +118,20 @@ class _Extraction:
         self.summary.notes.append(f"`recordio pack {path} OUT.rec` packs them again.")
 
     def others(self) -> None:
+        fields = self._dataset.fields or {}
+        if any(isinstance(field, BoxesField | KeypointsField) for field in fields.values()):
+            # Their arrays do not show the boxes' format, or which keypoints are pairs.
+            self._write("", "schema.json", json.dumps(self._dataset.schema, indent=1).encode())
         for position, key, payload in self._records():
-            files = {"bin": payload}
+            files = [("bin", payload)]
             if self._dataset.kind == "fields":
                 try:
-                    files = dict(_field_file(*field) for field in unpack_fields(payload).items())
+                    values = unpack_fields(payload)
+                    files = [file for n in values for file in _field_files(n, fields.get(n), values[n])]
                 except ValueError as error:
                     self._bad(CorruptRecordError(str(error), *self._dataset.shards.locate(position)))
                     continue
-            for ending, data in files.items():
+            for ending, data in files:
                 self._write("", safe_name(f"{key}.{ending}"), data)
             self.summary.records += 1
 
@@ -213,11 +220,18 @@ def _spelled(label: float) -> str:
     return f"{label:.0f}" if label.is_integer() else str(np.float32(label))
 
 
-def _field_file(name: str, value: Any) -> tuple[str, bytes]:
+def _field_files(name: str, field: Field | None, value: Any) -> list[tuple[str, bytes]]:
+    """Each file's ending and bytes. A missing value has none."""
+    if value is None:
+        return []
+    if isinstance(field, TextList):
+        return [(f"{name}.json", json.dumps(list(value), ensure_ascii=False).encode())]
+    if isinstance(field, ImageList):
+        return [file for at, image in enumerate(value) for file in _field_files(f"{name}.{at}", None, image)]
     if isinstance(value, EncodedImage):
-        return f"{name}.{_suffix(value.data)}", value.data
+        return [(f"{name}.{_suffix(value.data)}", value.data)]
     if isinstance(value, str | bytes):
-        return (f"{name}.txt", value.encode()) if isinstance(value, str) else (f"{name}.bin", value)
+        return [(f"{name}.txt", value.encode()) if isinstance(value, str) else (f"{name}.bin", value)]
     out = io.BytesIO()
-    np.save(out, value.values if isinstance(value, Mask) else value, allow_pickle=False)
-    return f"{name}.npy", out.getvalue()
+    np.save(out, np.asarray(value), allow_pickle=False)
+    return [(f"{name}.npy", out.getvalue())]

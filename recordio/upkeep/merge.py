@@ -86,7 +86,7 @@ class _Numbering:
         for part in self._parts:
             own = part.classes or []
             if self._rule == "shift":
-                yield (edit := Relabel(_path(part), part.kind, shift))
+                yield (edit := Relabel(part, shift))
                 count = max(edit.classes, len(own))
                 self._shifts.append(f"{_path(part)} from {shift:,}")
                 if any(other.classes for other in self._parts):
@@ -101,7 +101,7 @@ class _Numbering:
                 raise RecordIOError(
                     f"{_path(part)} numbers its classes otherwise. Use --labels names or shift."
                 )
-            yield None if same else Relabel(_path(part), part.kind, table=table)
+            yield None if same else Relabel(part, table=table)
         self.names = list(numbers)
 
     def notes(self, chosen: bool) -> list[str]:

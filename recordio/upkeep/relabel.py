@@ -6,11 +6,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from recordio.errors import RecordIOError
+from recordio.fields.arrays import Array
+from recordio.fields.base import Fields
 from recordio.fields.payload import pack_fields, unpack_fields
 from recordio.records.shards import Block
 from recordio.sources.rec import detection
 from recordio.sources.rec.header import HEADER
 from recordio.sources.rec.labelled import Headers
+from recordio.sources.rec.source import RecordSamples
 from recordio.upkeep.reading import STEP, are_classes
 
 _LARGEST_HEADER_LABEL = 2**24
@@ -19,8 +22,9 @@ _LARGEST_HEADER_LABEL = 2**24
 class Relabel:
     """Edits blocks in place: by `table` if given, else by adding `shift`. Negative labels stay."""
 
-    def __init__(self, path: str, kind: str, shift: int = 0, table: np.ndarray | None = None) -> None:
-        self._path, self._kind, self._shift, self._table = path, kind, shift, table
+    def __init__(self, source: RecordSamples, shift: int = 0, table: np.ndarray | None = None) -> None:
+        self._path, self._kind = source.shards.readers[0].path, source.kind
+        self._shift, self._table, self._class_fields = shift, table, _class_fields(source.fields or {})
         self.classes = 0  # One more than the largest label seen, before any change.
 
     def __call__(self, block: Block) -> Block:
@@ -75,12 +79,24 @@ class Relabel:
         labels[:] = self._map(labels)
 
     def _fields(self, block: Block) -> None:
+        if not self._class_fields:
+            raise ValueError("its samples have no field `label` of one number, or `labels` beside boxes")
         for row, start in enumerate(block.starts.tolist()):
             fields = unpack_fields(block[row])
-            label = fields.get("label")
-            if not isinstance(label, np.ndarray) or label.ndim or label.dtype.kind not in "iuf":
-                raise ValueError("its samples have no field `label` of one number")
-            payload = pack_fields({**fields, "label": self._map(label)})
+            given = [name for name in self._class_fields if isinstance(fields.get(name), np.ndarray)]
+            payload = pack_fields(fields | {name: self._map(fields[name]) for name in given})
             if len(payload) != block.sizes[row]:
                 raise ValueError("a sample was not written by this package")
             block.data.data[start : start + len(payload)] = payload
+
+
+def _class_fields(fields: Fields) -> list[str]:
+    """Without objects, a row of labels may be tokens or shares, so only a single `label` is a class."""
+    objects = any(field.type == "boxes" or field.per_object() for field in fields.values())
+    return [
+        name
+        for name in (("label", "labels", "classes") if objects else ("label",))
+        if type(field := fields.get(name)) is Array
+        and len(field.shape or ()) <= objects
+        and np.dtype(field.dtype).kind in "iuf"
+    ]

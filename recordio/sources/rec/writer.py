@@ -8,7 +8,7 @@ from typing import Any
 from recordio.fields import schema
 from recordio.fields.base import Fields
 from recordio.fields.images import EncodedImage
-from recordio.fields.payload import pack_fields
+from recordio.fields.payload import PlainPacker, pack_fields
 from recordio.images import codec
 from recordio.records.writer import RecordWriter
 from recordio.sources.rec.extras import pack_extra
@@ -36,6 +36,7 @@ class Writer(RecordWriter):
     ) -> None:
         self._schema: schema.Schema | None = None
         self._fields: Fields = {}
+        self._packer = PlainPacker({})
         names = None if classes is None else [str(name) for name in classes]
         super().__init__(path, append=append, overwrite=overwrite, storage_options=storage_options)
         # A summary of the labels is true only if it has seen every record.
@@ -93,9 +94,12 @@ class Writer(RecordWriter):
         return key
 
     def write_sample(self, fields: Mapping[str, Any], key: Any = None) -> Any:
-        """Store named fields and return the key. The first sample fixes the names, dtypes and ranks."""
+        """Store named fields and return the key. All samples have the same names, dtypes and ranks."""
         if self._schema is not (described := self.meta.get("schema")):
             self._schema, self._fields = described, schema.parse(described or {})
+            self._packer = PlainPacker(self._fields)
+        if (payload := self._packer.pack(fields)) is not None:
+            return self._write_as("fields", payload, key)
         known = self._fields
         try:
             values = schema.conform(fields, known)
@@ -104,8 +108,7 @@ class Writer(RecordWriter):
             raise type(error)(f"{self.path}: sample {len(self)} is refused: {error}") from None
         key = self._write_as("fields", pack_fields(values), key)
         if widened is not known:
-            self._fields = widened
-            self._schema = self.meta["schema"] = schema.describe(widened)
+            self.meta["schema"] = schema.describe(widened)
         return key
 
     def _write_as(self, kind: str, payload: Any, key: Any) -> Any:
