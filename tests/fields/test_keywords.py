@@ -37,14 +37,19 @@ def test_an_iterator_takes_every_option_of_a_dataset():
 def test_a_loader_takes_every_option_of_an_iterator(framework):
     pytest.importorskip(framework)
     ours, theirs = defaults(RecordIter), defaults(pytest.importorskip(f"recordio.{framework}").Loader)
-    assert sorted(name for name in ours if theirs.get(name, "absent") != ours[name]) == []
+    differing = {name for name in ours if theirs[name] != ours[name]}
+    # A loader settles these from its labels and its ranks.
+    assert differing == {"label_dtype", "last_batch", "num_parts", "part_index"}
 
 
-def test_mypy_rejects_only_the_misspelt_options():
+def test_mypy_rejects_only_the_misspelt_options(tmp_path):
     pytest.importorskip("mypy")
+    (script := tmp_path / "uses.py").write_text(USES)
+    # Reading the frameworks' own types would take minutes.
+    flags = ["--no-site-packages", "--follow-imports=silent", f"--cache-dir={tmp_path}"]
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", "-c", USES], cwd=ROOT, capture_output=True, text=True
+        [sys.executable, "-m", "mypy", *flags, script], cwd=ROOT, capture_output=True, text=True
     )
-    errors = [line for line in done.stdout.splitlines() if line.startswith("<string>") and "error" in line]
+    errors = [line for line in done.stdout.splitlines() if ": error:" in line]
     assert [int(line.split(":")[1]) for line in errors] == [5, 7, 9, 11], done.stdout + done.stderr
     assert all("Unexpected keyword argument" in line for line in errors)
