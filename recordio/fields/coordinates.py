@@ -25,6 +25,10 @@ class Boxes(Marked):
 
     def __init__(self, values: Any, format: Any = "xyxy") -> None:
         self.format, array = _box_format(format), _coordinates(values)
+        if (
+            own := _box_format(values.format if hasattr(values, "canvas_size") else format)
+        ) != self.format:  # As torchvision's have.
+            raise ValueError(f"these boxes say that they are {own}; pass format={own!r}")
         self.values = array.reshape(0, 4) if array.shape == (0,) else array
         if self.values.ndim not in (1, 2) or self.values.shape[-1] != 4:
             raise ValueError(f"boxes have the shape [n, 4], not {spell(array)}")
@@ -150,7 +154,7 @@ class BoxesField(_CoordinatesField):
             if len(far := table[table[:, 2:].min(axis=1) > _SURELY_PIXELS]):
                 raise ValueError(
                     f"a box has the corners {far[0].tolist()}, which are no fractions of its image; if the "
-                    "file stores pixels, pass box_units='pixels'"
+                    f"file stores pixels, pass {'box_' * self.drops_lost}units='pixels'"
                 )
             table *= scales
         if self.drops_lost:
@@ -174,6 +178,13 @@ class KeypointsField(_CoordinatesField):
 
     def fits(self, value: Any) -> bool:
         return super().fits(value) and value.flip_pairs == self.flip_pairs
+
+    def widen(self, other: Field) -> Field | None:
+        """Either all points have a visibility or none has."""
+        both = super().widen(other)
+        return (
+            both if isinstance(both, Array) and (both.shape or ())[-1:] == (self.shape or ())[-1:] else None
+        )
 
     def spell(self) -> str:
         return super().spell() + f" with flip_pairs={self.flip_pairs}" * bool(self.flip_pairs)
@@ -235,10 +246,8 @@ class Table(Annotation):
     def moved(self, x: np.ndarray, y: np.ndarray, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`x` and `y` have a row of points for each row of the table."""
         own = matrices[self.owners, :, :, None]
-        across, down, depth = (own[:, :, 0] * x[:, None] + own[:, :, 1] * y[:, None] + own[:, :, 2]).swapaxes(
-            0, 1
-        )
-        return across / depth, down / depth
+        moved = own[:, :, 0] * x[:, None] + own[:, :, 1] * y[:, None] + own[:, :, 2]
+        return moved[:, 0] / moved[:, 2], moved[:, 1] / moved[:, 2]
 
     def limits(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
         return np.stack([widths, heights], axis=1)[self.owners]

@@ -145,11 +145,8 @@ class ImageField(Field):
         return self.optional or isinstance(self, Listed)
 
     def spell(self) -> str:
-        return (
-            f"{self.dtype} image of {self.channels} band{'s' * (self.channels != 1)}"
-            if self.deep
-            else self.type
-        )
+        deep = f"{self.dtype} image of {self.channels} band{'s' * (self.channels != 1)}"
+        return deep if self.deep else self.type
 
     def declared_over(self, stored: Field) -> Self | None:
         if type(stored) is Array and len(shape := stored.shape or ()) in (2, 3):
@@ -268,7 +265,10 @@ def _pixels(image: Any) -> np.ndarray | Image.Image:
     if isinstance(image, Image.Image):
         return image
     pixels = np.asarray(image)
-    if pixels.dtype.name in _ENCODED_DTYPES and pixels.size and looks_like_pixels(pixels.shape):
+    shape = pixels.shape
+    # There may be more bands than pixels across, but not in the shape of a few planes, or of square ones.
+    many_bands = len(shape) == 3 and shape[0] > 4 and shape[1] != shape[2]
+    if pixels.dtype.name in _ENCODED_DTYPES and pixels.size and (many_bands or looks_like_pixels(shape)):
         return pixels
     raise TypeError(
         "an image is a file's bytes, a Pillow image, or float32, int16, uint16 or uint8 pixels of shape "

@@ -1,6 +1,7 @@
 """How a geometric step reaches what lies on an image."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,7 @@ class Annotation:
 
     def with_parts(self, parts: Sequence[Any]) -> "Annotation":
         """The same field for other images."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        other = copy(self)
         other.parts = list(parts)
         return other
 
@@ -37,9 +37,9 @@ class Annotation:
 
     def mirror(self, which: np.ndarray, sides: np.ndarray, axis: int) -> None:
         """Some images, `sides` long, were mirrored along x (0) or y (1)."""
-        signs, shifts = [1, 1], [0, 0]
-        signs[axis], shifts[axis] = np.where(which, -1, 1), sides * which  # type: ignore[call-overload]
-        self.project(scaling(len(which), signs, shifts))
+        matrices = scaling(len(which), (1, 1), (0, 0))
+        matrices[which, axis, axis], matrices[:, axis, 2] = -1, sides * which
+        self.project(matrices)
 
     def clip(self, widths: np.ndarray, heights: np.ndarray) -> None:
         """Nothing of the images is left outside these sizes."""

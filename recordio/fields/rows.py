@@ -12,6 +12,7 @@ from recordio.fields import schema
 from recordio.fields.arrays import Array, Marked, is_number
 from recordio.fields.base import Field, Fields, Sizes
 from recordio.fields.images import IMAGE_NAMES, EncodedImage, ImageField, ImageList, Images
+from recordio.images.pictures import Pictures
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Rows:
         columns, names, sizes = dict(self.columns), image_names(fields), None
         for name in names:
             columns[name] = images = fields[name].load(columns[name], None)
-            if getattr(images.items, "errors", None):
+            if isinstance(images.items, Pictures) and images.items.errors:
                 raise DamagedRows(images.items.errors).within(images.owners)
         for name, own in fields.items():
             if name not in names:
@@ -141,10 +142,8 @@ def annotation_names(fields: Fields) -> list[str]:
 def _type_of(column: list[Any]) -> Field:
     """What a user has marked keeps its type. The rest is left as it is, and stacked if it can be."""
     given = [value for value in column if value is not None]
-    first, optional = (
-        next((each for each in given if type(each) is not list or each), None),
-        len(given) < len(column),
-    )
+    first = next((each for each in given if type(each) is not list or each), None)
+    optional = len(given) < len(column)
     if isinstance(first, Marked):
         return replace(schema.field_of(first), optional=optional)
     if isinstance(first, EncodedImage | Image.Image):

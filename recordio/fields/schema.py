@@ -24,6 +24,7 @@ TYPES: dict[type, type[Field]] = {
 }
 _LISTS: dict[type, Field] = {str: TextList(), EncodedImage: ImageList()}
 _MISSING = Missing(optional=True)
+_EMPTY_LIST = Array(dtype="int64", shape=(0,))
 
 
 def describe(fields: Fields) -> Schema:
@@ -42,7 +43,7 @@ def field_of(value: Any) -> Field:
         return TYPES[type(value)].of(value)
     if type(value) is list:
         if not value:
-            return Array(dtype="int64", shape=(0,))
+            return _EMPTY_LIST
         if (field := _LISTS.get(type(value[0]))) and field.fits(value):
             return field
     raise ValueError(f"it holds a {type(value).__name__}, which no field can be")
@@ -77,7 +78,8 @@ def widen(fields: Fields, others: Fields) -> Fields:
         other = others[name]
         both = other if field == _MISSING else field if other == _MISSING else field.widen(other)
         if (both := both or other.widen(field)) is None:
-            raise ValueError(f"its field {name!r} is {other}, not {field} as earlier")
+            advice = "; an empty list counts as int64, so give np.zeros(0, dtype)" * (field == _EMPTY_LIST)
+            raise ValueError(f"its field {name!r} is {other}, not {field} as earlier{advice}")
         widened[name] = replace(both, optional=field.optional or other.optional)
     return widened
 

@@ -11,6 +11,7 @@ from recordio.fields.arrays import Array
 from recordio.fields.base import Field, Fields, TextList
 from recordio.fields.coordinates import BoxCount, BoxesField, MovingBoxes
 from recordio.fields.declaring import Undeclared
+from recordio.fields.masks import MaskField
 from recordio.fields.rows import Rows
 from recordio.randomness import Draws
 from recordio.transforms.base import Transform
@@ -61,7 +62,7 @@ class SanitizeBoundingBoxes(Transform):
             field = fields[name]
             if isinstance(field, BoxesField) and field.shape == (4,):
                 raise ValueError(f"{name!r} is one box, which cannot be dropped; store it as [n, 4]")
-            if not isinstance(field, BoxesField) and not _has_rows(field) and not field.per_object():
+            if not (_has_rows(field) or field.on_image) or isinstance(field, MaskField):
                 raise ValueError(
                     f"labels_getter names {name!r}, which is {field} and has no row for each box"
                 )

@@ -163,6 +163,11 @@ def test_an_array_is_taken_for_the_image_only_if_that_is_plain(tmp_path):
         flipped(image=PIXELS.transpose(2, 0, 1))
 
 
+def test_keypoints_cannot_gain_a_visibility_midway(path):
+    with pytest.raises(ValueError, match=r"is keypoints of float32\[2, 3\], not"):
+        written(path, [{"x": Keypoints(POINTS)}, {"x": Keypoints(np.ones((2, 3)))}])
+
+
 def test_annotations_lie_on_the_field_called_image(path):
     written(
         path,

@@ -82,6 +82,14 @@ def test_each_band_is_resized_alone_as_pillow_would(path, dtype, bands, stored):
         np.testing.assert_allclose(made, expected, atol=1)
 
 
+def test_there_may_be_more_bands_than_pixels_across_but_not_bands_first(path):
+    cube = values("uint16", 200, size=(9, 11))
+    assert np.array_equal(Dataset(images(path, [cube]), T.RandomVerticalFlip(1))[0]["image"], cube[::-1])
+    for shape in (3, 20, 24), (13, 20, 20):
+        with pytest.raises(TypeError, match=r"\[height, width, bands\]"):
+            EncodedImage(np.zeros(shape, np.uint16))
+
+
 def test_four_bands_of_bytes_in_a_tiff_are_not_rgba(path):
     pixels = values("uint8", 4)
     pixels[:, :, 3] = 0

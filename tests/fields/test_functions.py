@@ -8,7 +8,6 @@ import pytest
 from recordio import Boxes, Dataset, EncodedImage, Keypoints, Mask, NoOpCollate, RecordIter, Writer
 from recordio import transforms as T
 from recordio.fields.coordinates import from_corners, to_corners
-from recordio.transforms.albumentations import Albumentations
 from tests.fields.support import STEP, first_batch, painted, written
 from tests.support import contents, encoded, picture
 
@@ -111,7 +110,7 @@ def test_sanitizing_refuses_labels_that_cannot_follow(path, getter, message):
 def test_mirrored_keypoints_change_places_and_lost_ones_are_hidden(path, A):
     eyes = Keypoints([[17, 12, 2], [22, 12, 2], [1, 1, 2]], flip_pairs=[(0, 1)])
     written(path, [{"image": EncodedImage(picture(0)), "eyes": eyes}])
-    theirs = Albumentations(A.Compose([A.HorizontalFlip(p=1), A.CenterCrop(10, 10)]))
+    theirs = T.Albumentations(A.Compose([A.HorizontalFlip(p=1), A.CenterCrop(10, 10)]))
     for recipe in [FLIP, T.CenterCrop(10)], theirs:
         assert Dataset(path, recipe)[0]["eyes"].tolist() == [[2, 2, 2], [7, 2, 2], [23, -9, 0]]
 
@@ -127,7 +126,7 @@ def test_albumentations_moves_everything_and_keeps_rows_in_step(path, A, format,
     steps = [A.HorizontalFlip(), A.RandomRotate90(), A.RandomCrop(30, 34), A.Resize(60, 68, interpolation=0)]
     pipeline = A.Compose(steps, given and A.BboxParams(given, label_fields=["labels"]))
     made = first_batch(
-        written(path, samples), 10, transform=Albumentations(pipeline), collate=NoOpCollate
+        written(path, samples), 10, transform=T.Albumentations(pipeline), collate=NoOpCollate
     ).data
     lost = 0
     for sample, before in zip(made, samples, strict=True):
@@ -147,7 +146,7 @@ def test_albumentations_moves_everything_and_keeps_rows_in_step(path, A, format,
 
 def test_albumentations_is_seeded_by_the_sample_in_any_thread_or_process(path, A):
     written(path, [painted(1, 50, 50)] * 64)
-    step = Albumentations(A.Compose([A.HorizontalFlip(), A.VerticalFlip(), A.GaussNoise(p=1)], seed=1))
+    step = T.Albumentations(A.Compose([A.HorizontalFlip(), A.VerticalFlip(), A.GaussNoise(p=1)], seed=1))
 
     def epoch(step, **options):
         with RecordIter(path, 4, transform=step, **options) as batches:
@@ -160,14 +159,14 @@ def test_albumentations_is_seeded_by_the_sample_in_any_thread_or_process(path, A
 
 
 def test_albumentations_keeps_the_original_of_a_reflected_box(path, A):
-    pad = Albumentations(A.PadIfNeeded(90, 120, border_mode=2))
+    pad = T.Albumentations(A.PadIfNeeded(90, 120, border_mode=2))
     np.testing.assert_allclose(
         Dataset(written(path, [two_boxes()]), pad)[0]["boxes"][0], [40, 30, 45, 35], atol=1e-3
     )
 
 
 def test_albumentations_drops_the_lost_boxes_of_detection_records(path, A):
-    _, boxes, classes, count = Dataset(detection(path), Albumentations(A.CenterCrop(10, 10)))[0]
+    _, boxes, classes, count = Dataset(detection(path), T.Albumentations(A.CenterCrop(10, 10)))[0]
     assert (len(boxes), classes.tolist(), count) == (1, [7], 1)
 
 
@@ -178,8 +177,8 @@ def test_albumentations_may_convert_or_be_followed_by_our_steps(path, A):
     expected = first_batch(path, 1, transform=[FLIP, T.Normalize(0.5, 0.5)])
     normalize = A.Normalize(0.5, 0.5)
     for recipe in (
-        [Albumentations(normalize), FLIP],
-        [FLIP, Albumentations(A.Compose([normalize, to_tensor]))],
+        [T.Albumentations(normalize), FLIP],
+        [FLIP, T.Albumentations(A.Compose([normalize, to_tensor]))],
     ):
         for made, wanted in zip(first_batch(path, 1, transform=recipe).data, expected.data, strict=True):
             np.testing.assert_allclose(made, wanted, atol=1e-4)
@@ -188,4 +187,4 @@ def test_albumentations_may_convert_or_be_followed_by_our_steps(path, A):
 def test_albumentations_refuses_to_leave_a_plain_array_behind(path, A):
     written(path, [two_boxes(boxes=np.ones((2, 4)))])
     with pytest.raises(ValueError, match=r"recordio\.Boxes\.spec"):
-        RecordIter(path, transform=Albumentations(A.HorizontalFlip()))
+        RecordIter(path, transform=T.Albumentations(A.HorizontalFlip()))

@@ -167,3 +167,11 @@ def test_coordinates_are_torchvisions(tmp_path, make, format):
     assert ours["image"].shape[:2] == image.shape[1:]
     np.testing.assert_allclose(ours["boxes"], boxes, atol=1e-3)
     np.testing.assert_allclose(ours["points"], points, atol=1e-3)
+
+
+def test_torchvisions_boxes_are_not_given_another_format():
+    tv = pytest.importorskip("torchvision.tv_tensors")
+    theirs = tv.BoundingBoxes([[1, 2, 3, 4]], format="XYWH", canvas_size=(9, 9))
+    assert Boxes(theirs, theirs.format).format == "xywh"
+    with pytest.raises(ValueError, match="pass format='xywh'"):
+        Boxes(theirs)
