@@ -214,7 +214,9 @@ class KeypointsField(_CoordinatesField):
     def hide_outside(self, points: np.ndarray, size: np.ndarray) -> None:
         """In place, for an image of this (width, height)."""
         if points.shape[-1] == 3:
-            points[..., 2] *= ((points[..., :2] > -1) & (points[..., :2] < size)).all(axis=-1)
+            # A mirror takes the last pixel's fractions down to -1. A turn may be a hair off a whole number.
+            places = points[..., :2].round(6)
+            points[..., 2] *= ((places > -1) & (places < size)).all(axis=-1)
 
 
 class BoxCount(Array):

@@ -169,6 +169,15 @@ def test_coordinates_are_torchvisions(tmp_path, make, format):
     np.testing.assert_allclose(ours["points"], points, atol=1e-3)
 
 
+def test_a_keypoint_just_outside_a_crop_is_hidden_after_a_turn(path):
+    ring = [[x, y, 1] for x in (14, 25) for y in range(10, 20)]
+    written(path, [{"image": EncodedImage(picture(0)), "points": Keypoints(ring)}])
+    points = Dataset(path, [T.RandomRotation((180, 180)), T.CenterCrop((10, 12)), T.CenterCrop(8)])[0][
+        "points"
+    ]
+    assert set(points[:, 0].round().tolist()) == {-1, 10} and not points[:, 2].any()
+
+
 def test_torchvisions_boxes_are_not_given_another_format():
     tv = pytest.importorskip("torchvision.tv_tensors")
     theirs = tv.BoundingBoxes([[1, 2, 3, 4]], format="XYWH", canvas_size=(9, 9))
