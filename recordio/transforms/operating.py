@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -43,27 +42,30 @@ def operate(canvas: Canvas, plans: Plans, fill: tuple[int, ...] = (0,)) -> None:
     table = operations.as_table(plans)
     if canvas.operated is not None:
         table = np.where(canvas.operated[:, None, None], table, 0.0)
-    needs = [{_MODULES[kind] for kind in set(kinds) if kind} for kinds in table[:, :, 0].T.tolist()]
-    if not (names := set().union(*needs)):
+    if not (calls := _calls(table)):
         return
+    names = {name for name, _ in calls}
     modules = _compiled(names) if _kernels_take(canvas, table, names) else None
     if modules is None:
         canvas.map(lambda item, plan: operations.with_pillow(as_pillow(item), plan, fill), table.tolist())
         return
-    colour = operations.colour_of(fill, canvas.channels)
-    # A module does its own operations and skips the rest, so it takes together the turns that need no other.
-    calls: list[tuple[str, slice]] = []
-    for name, group in groupby(
-        ((name, turn) for turn, needed in enumerate(needs) for name in sorted(needed, reverse=turn % 2 == 1)),
-        key=lambda pair: pair[0],
-    ):
-        turns = [turn for _, turn in group]
-        calls.append((name, slice(turns[0], turns[-1] + 1)))
-    first = 0
+    colour, first = operations.colour_of(fill, canvas.channels) if "warps" in names else (0,), 0
     for images in canvas.planar():
         rows = table[first : (first := first + len(images))]
-        for name, span in calls:
-            modules[name].run(images, rows[:, span], colour)
+        for name, turns in calls:
+            modules[name].run(images, rows[:, turns], colour)
+
+
+def _calls(table: np.ndarray) -> list[tuple[str, slice]]:
+    """In order, a module and the turns to give it. It does its own operations in them, and skips the rest."""
+    calls: list[tuple[str, slice]] = []
+    for turn, kinds in enumerate(table[:, :, 0].T.tolist()):
+        names = {_MODULES[kind] for kind in set(kinds) if kind}
+        if calls and (last := calls[-1][0]) in names:
+            calls[-1] = last, slice(calls[-1][1].start, turn + 1)
+            names.remove(last)
+        calls += [(name, slice(turn, turn + 1)) for name in sorted(names)]
+    return calls
 
 
 def _kernels_take(canvas: Canvas, table: np.ndarray, names: set[str]) -> bool:

@@ -50,11 +50,7 @@ GRAY: Operation = (Kind.SATURATION, 0)
 _ZEROS = (0.0,) * OPERATION_LENGTH
 
 
-def hue(turns: float) -> Operation:
-    return Kind.HUE, float(hue_steps(turns))
-
-
-def hue_steps(turns: Any) -> Any:
+def hue_steps(turns: np.ndarray) -> np.ndarray:
     return np.trunc(turns * 255) % 256
 
 

@@ -66,7 +66,7 @@ def operations_for(width, height):
         st.tuples(st.sampled_from([Kind.AUTOCONTRAST, Kind.EQUALIZE, Kind.NOTHING]), zero),
         st.tuples(st.just(Kind.BLUR), st.floats(1e-6, 30), taps, taps),
         st.tuples(st.just(Kind.BOX_BLUR), st.floats(1e-6, 16)),
-        st.builds(operations.hue, st.floats(-0.5, 0.5)),
+        st.tuples(st.just(Kind.HUE), st.integers(0, 255)),
         st.builds(operations.translation, st.integers(-70, 70), st.integers(-70, 70)),
         st.builds(operations.rotation, st.integers(-180, 180), st.just((width / 2, height / 2)), FILTERS),
         st.builds(operations.affine, matrices, FILTERS),
@@ -87,7 +87,7 @@ def test_the_kernels_give_pillows_pixels(data, width, height, gray, coarseness):
 
 def test_every_colour_turns_as_in_pillow():
     colours = np.arange(2**24, dtype="<u4").view(np.uint8).reshape(4096, 4096, 4)[:, :, :3]
-    assert_pillows(colours, [[operations.hue(-0.3)]])
+    assert_pillows(colours, [[(Kind.HUE, 180)]])
 
 
 @pytest.mark.parametrize("shape", [(3000, 10, 3), (3000, 31), (300, 224, 3)])
@@ -155,7 +155,9 @@ def test_a_recipe_of_colour_steps_renders_once_and_loads_only_its_kernels(tmp_pa
         expected = RecordIter(path, 16, transform=[recipe[0], *apart, *recipe[3:]]).next().data[0]
     batches = RecordIter(path, 16, transform=recipe, threads=1)
     load, write = native.load, Canvas.write
-    monkeypatch.setattr(native, "load", lambda name: asked.add(name.rpartition(".")[2]) or load(name))
+    monkeypatch.setattr(
+        native, "load", lambda name, **how: asked.add(name.rpartition(".")[2]) or load(name, **how)
+    )
     monkeypatch.setattr(
         Canvas, "write", lambda self, out, *rest: writes.append(out) or write(self, out, *rest)
     )

@@ -1,5 +1,7 @@
 """Each operation against torchvision."""
 
+import zlib
+
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
@@ -72,6 +74,24 @@ def test_photometric_distortion_has_torchvisions_outcomes(decoder):
     ours, theirs = T.RandomPhotometricDistort(**fixed), v2.RandomPhotometricDistort(**fixed)
     outcomes = {ours(image, rng).tobytes() for _ in range(150)}
     assert len(outcomes) == 2 * 6 and outcomes == {theirs(image).tobytes() for _ in range(150)}
+
+
+@pytest.mark.parametrize(
+    ("step", "checksum"),
+    [
+        (T.ColorJitter(0.4, 0.4, 0.4, 0.1), 273675005),
+        (T.ColorJitter(contrast=0.5, hue=0.5), 350031470),
+        (T.AutoAugment(), 1416727786),
+        (T.RandAugment(3), 2053640247),
+        (T.TrivialAugmentWide(), 713917211),
+        (T.AugMix(), 1304437582),
+        (T.RandomApply([T.RandomGrayscale(0.5), T.GaussianBlur(5)]), 1213353832),
+    ],
+)
+def test_a_seed_gives_the_pixels_of_the_first_release(decoder, step, checksum):
+    pixels = (np.arange(24 * 32 * 3) ** 2 % 251).astype(np.uint8).reshape(24, 32, 3)
+    results = [step(pixels, np.random.default_rng(seed)) for seed in range(20)]
+    assert zlib.crc32(np.array(results).tobytes()) == checksum
 
 
 def test_the_policies_choose_among_torchvisions_operations():

@@ -109,6 +109,12 @@ def test_magnitudes_stray_as_in_timm(name, deviation):
     assert_alike(from_timm(op), op)
 
 
+def test_a_fill_of_three_matters_to_gray_images_only_if_they_move(decoder):
+    assert results(from_timm(policy("3a")), picture(0)[..., 0].copy(), 9).shape[0] == 9
+    with pytest.raises(ValueError, match="does not fit"):
+        results(from_timm(policy("v0")), picture(0)[..., 0].copy(), 50)
+
+
 def test_weighted_operations_are_not_drawn_twice():
     step = TimmRandAugment(
         [(name, 1, 5) for name in ("Invert", "Color", "Equalize", "Rotate")], 2, [6, 3, 0, 1]
