@@ -1,13 +1,11 @@
 """Random numbers as arithmetic on (seed, epoch, slot), the same on any thread, machine or NumPy version."""
 
 import math
-from collections.abc import MutableSequence, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-
-Item = TypeVar("Item")
 
 # SplitMix64's constants (Steele, Lea and Flood, 2014).
 _GAMMA, _FIRST, _SECOND = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
@@ -129,7 +127,7 @@ class RowDice:
         return ((bits >> 32) * factors + ((bits & 0xFFFFFFFF) * factors >> 32) >> 32).astype(np.int64)
 
     def orders(self, count: int) -> np.ndarray:
-        """The numbers below `count`, as `Dice.shuffle` would leave them."""
+        """The numbers below `count` in a random order, by Fisher and Yates's shuffle."""
         orders, rows = np.arange(count).repeat(len(self)).reshape(count, len(self)), np.arange(len(self))
         for last, other in zip(range(count - 1, 0, -1), self.below(range(count, 1, -1)), strict=True):
             orders[other, rows], orders[last] = orders[last].copy(), orders[other, rows]
@@ -151,14 +149,6 @@ class Dice:
 
     def below(self, count: int) -> int:
         return self.bits() * count >> 64
-
-    def choice(self, items: Sequence[Item]) -> Item:
-        return items[self.below(len(items))]
-
-    def shuffle(self, items: MutableSequence[Any]) -> None:
-        for last in range(len(items) - 1, 0, -1):
-            other = self.below(last + 1)
-            items[last], items[other] = items[other], items[last]
 
     def normal(self) -> float:
         return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(math.tau * self.uniform())

@@ -254,14 +254,12 @@ def test_beta_has_the_right_moments(alpha):
 def test_dice_for_all_rows_are_each_rows_dice():
     draws, done = Draws(np.arange(50, dtype=np.uint64)), np.arange(150).reshape(3, 50) % 7 > 2
     together, limits = draws[:].row_dice(), [2**32 - 1, 14, 2]
-    shares, picks, orders = together.uniform(2), together.below(limits, done), together.orders(4)
+    shares, picks = together.uniform(2), together.below(limits, done)
     for row, dice in enumerate(draws.dice()):
         assert shares[:, row].tolist() == [dice.uniform(), dice.uniform()]
         assert picks[done[:, row], row].tolist() == [
             dice.below(limits[at]) for at in np.flatnonzero(done[:, row])
         ]
-        dice.shuffle(order := [0, 1, 2, 3])
-        assert orders[:, row].tolist() == order
 
 
 def test_a_threshold_after_a_conversion_is_on_its_scale(photos):
