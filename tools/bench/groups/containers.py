@@ -1,13 +1,11 @@
 """WebDataset, TFRecord and Parquet, read where they lie."""
 
-from tools.bench.groups.cast import CHECKED, images, ours, tar, turbo
+from tools.bench.groups.cast import FACE, FULL, ours, tar, turbo
 from tools.bench.model import IMAGES, OURS, Group, Input, Module, Row
 
 containers = Module(OURS, "contenders.containers")
 dali = Module("dali", "contenders.containers_dali")
 tfdata = Module("tfdata", "contenders.containers_tfdata")
-
-FACES = images("face", 16384, 512)
 
 
 def _rows(source, work, times):
@@ -50,6 +48,6 @@ before the timing, for DALI as for recordio. recordio shuffles the whole set and
 checksum of each sample. DALI, `webdataset` and tf.data shuffle within a buffer. `webdataset` and `datasets`
 decode with torchvision in a `DataLoader`, and `datasets` reads its own Arrow cache, made beforehand.
 """,
-        [*_rows(CHECKED, "train", (3.5, 4)), *_rows(FACES, "face", None)],
+        [*_rows(FULL, "train", (3.5, 4)), *_rows(FACE, "face", None)],
     )
 ]
