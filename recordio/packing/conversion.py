@@ -87,24 +87,23 @@ class Reencoded:
 
     def _as_stored(self, data: bytes) -> Outcome:
         """With all its bits, and all its bands but alpha."""
+        header = headers.read(data, upright=False)
         try:
-            opened = codec.Opened(data)
-            header = opened.header
-            if self.deep == "refuse":
-                return ImageError(
-                    f"JPEG cannot hold its {header.colours} x {header.dtype} values a pixel; pass "
-                    "--encoding png to keep them, or --channels RGB or gray to make them bytes"
-                )
-            plan = self._plan(np.array([header.width]), np.array([header.height]))
-            pixels = int(plan.table[geometry.WIDTH, 0]) * int(plan.table[geometry.HEIGHT, 0])
-            if pixels > MAX_PIXELS:
-                return _too_large()
-            limits.require(pixels * header.colours * header.dtype.itemsize, limits.MAX_IMAGE_BYTES, "bytes")
-            values = opened.stored()[:, :, : header.colours]
-            resized = reference.render(values, plan.table[:, 0].tolist(), plan.filter, plan.fill, alpha=False)
-            return codec.encode(resized, "TIFF" if header.multiband else "PNG")
+            values = codec.Opened(data).stored()[:, :, : header.colours]
         except ImageError as error:
-            return error
+            # Pages that cannot be bands may still be wanted for the first.
+            return next(self._convert([data], 1)) if header.pages > 1 and not header.deep else error
+        if self.deep == "refuse":
+            return ImageError(
+                f"JPEG cannot hold its {header.colours} x {header.dtype} values a pixel; pass "
+                "--encoding png to keep them, or --channels RGB or gray to make them bytes"
+            )
+        plan = self._plan(np.array([values.shape[1]]), np.array([values.shape[0]]))
+        pixels = int(plan.table[geometry.WIDTH, 0]) * int(plan.table[geometry.HEIGHT, 0])
+        if pixels > (most := min(MAX_PIXELS, limits.MAX_IMAGE_BYTES // values[0, 0].nbytes)):
+            return _too_large(most)
+        resized = reference.render(values, plan.table[:, 0].tolist(), plan.filter, plan.fill, alpha=False)
+        return codec.encode(resized, "TIFF" if header.multiband else "PNG")
 
     def _convert(self, images: Sequence[bytes], total: int) -> Iterator[Outcome]:
         """`total` counts the whole job's images, which decides whether the kernels are worth loading."""
@@ -230,5 +229,5 @@ def _decoding_bytes(header: headers.Header) -> int:
     return header.width * header.height * max(_DECODING_BYTES, 3 * stored)
 
 
-def _too_large() -> ImageError:
-    return ImageError(f"resized, it would be over the limit of {MAX_PIXELS:,} pixels")
+def _too_large(most: int = MAX_PIXELS) -> ImageError:
+    return ImageError(f"resized, it would be over the limit of {most:,} pixels")

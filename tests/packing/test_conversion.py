@@ -7,6 +7,7 @@ import pytest
 
 from recordio.images import codec
 from recordio.packing.conversion import AsMXNet, Reencoded
+from tests.images.support import tiff_of
 from tests.support import decoded, encoded, picture
 
 
@@ -37,3 +38,9 @@ def test_a_deep_image_becomes_a_jpeg_only_when_asked():
     (refused,), (converted,) = Reencoded(deep="refuse")([data], 1), Reencoded(deep="convert")([data], 1)
     assert isinstance(refused, codec.ImageError) and "--encoding png" in str(refused)
     assert (decoded(converted) == 128).all()
+
+
+def test_of_pages_that_cannot_be_bands_the_first_is_kept():
+    data = tiff_of(np.full((8, 8, 1), 50, np.uint8), np.zeros((16, 16, 1), np.uint8))
+    (packed,) = Reencoded(4, deep="keep")([data], 1)
+    assert np.array_equal(decoded(packed), np.full((4, 4, 3), 50))

@@ -89,7 +89,7 @@ def test_resizing_gives_pillows_pixels_for_any_thread_count(tmp_path):
 
 
 @needs_images
-@pytest.mark.parametrize("options", [{}, {"resize": 16, "channels": "RGB"}])
+@pytest.mark.parametrize("options", [{}, {"resize": 16}])
 def test_every_kind_of_image_is_packed_or_named(tmp_path, options):
     summary = pack(IMAGES, tmp_path / "a.rec", skip_bad=True, **options)
     assert [name for name, _ in summary.skipped] == ["jpeg/12bit.jpg"]
