@@ -28,12 +28,6 @@ def allocate(nbytes: int) -> np.ndarray:
     return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), np.uint8)
 
 
-def _large_scratch(nbytes: int) -> np.ndarray:
-    """NumPy asks for huge pages, which are far quicker to touch for the first time."""
-    memory = np.empty(nbytes + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :]
-
-
 class _Workspace:
     """One call's memory. It is pooled, not kept by a thread, since threads end with each epoch."""
 
@@ -149,7 +143,7 @@ def render(
     oversized = len(workspace.scratch) > max(_MODEST_SCRATCH, 8 * needed)
     workspace.small_calls = workspace.small_calls + 1 if oversized else 0
     if needed > len(workspace.scratch):
-        workspace.scratch = _large_scratch(needed + min(needed, _MOST_SPARE_SCRATCH))
+        workspace.scratch = allocate(needed + min(needed, _MOST_SPARE_SCRATCH))
         render_images(workspace.state, workspace.scratch, *arguments)
     elif workspace.small_calls > 8:  # An outsize image has passed, and was not one of many.
         workspace.scratch = allocate(_MODEST_SCRATCH)

@@ -8,9 +8,10 @@ own, with_dali, with_torch = (Module(name, "contenders.restarts") for name in (O
 _MOSAICS = images("large", 16, 4)
 _ONCE_256 = Input("packed-256", own.packed(SHORT, resize=256))
 _ONCE_2K = Input("packed-2k", own.packed(_MOSAICS, (2040, 1356), quality=95))
+_ONCE_LARGE = Input("packed-large", own.packed(_MOSAICS, quality=90))
 RESIZED = Input("packed-256-4096", own.repeated(_ONCE_256, Count(4, 1)))
 WIDE = Input("packed-2k-256", own.repeated(_ONCE_2K, 16))
-LARGE = Input("packed-large", own.packed(_MOSAICS, quality=90))
+LARGE = Input("packed-large-48", own.repeated(_ONCE_LARGE, 3))
 
 GROUPS = [
     Group(
