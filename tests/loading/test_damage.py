@@ -90,3 +90,8 @@ def test_a_cached_record_that_does_not_decode_is_fetched_again(tmp_path, monkeyp
         with pytest.raises(CorruptRecordError):
             dataset[4]
         assert sorted(RecordIter(dataset, 10, shuffle=shuffle).next().targets) == list(range(10))
+
+
+def test_labels_are_read_through_a_table_in_pieces(forty, monkeypatch):
+    monkeypatch.setattr("recordio.sources.rec.labelled._RECORDS_A_TABLE", 7)
+    assert Dataset([forty, forty]).labels.tolist() == [*range(40)] * 2

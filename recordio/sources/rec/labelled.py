@@ -1,7 +1,8 @@
 """Image records, as MXNet lays them out: a header, labels, then the encoded image."""
 
+import copy
 from collections.abc import Callable, Iterator
-from itertools import chain
+from itertools import chain, starmap
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -22,7 +23,7 @@ from recordio.sources.rec.header import HEADER, split_header
 
 LABEL_FILL = -1
 
-_HEADS_A_READ = 1 << 15
+_HEADS_A_READ, _RECORDS_A_TABLE = 1 << 15, 1 << 20
 _HEADER_WORDS = HEADER.size // 4
 
 # Where each record's labels begin, or None if each has one; and all of them end to end.
@@ -109,6 +110,9 @@ def stored_labels(shards: Shards, records: np.ndarray) -> tuple[np.ndarray, np.n
     """How many labels each record has, and all of them end to end. Raises `DamagedRows`."""
     if not len(records):
         return np.empty(0, np.int64), np.empty(0, np.float32)
+    first, last = shards.first.searchsorted([records.min(), records.max()], "right") - 1
+    if first == last and (own := _labels_of_file(shards.readers[first]))[0] is None:
+        return np.ones(len(records), np.int64), own[1][records - shards.first[first]]
     files = shards.first.searchsorted(records, "right") - 1
     pieces = [(rows, _labels_of_file(shards.readers[number])) for number, rows in rows_by_number(files)]
     starts, widths = records - shards.first[files], np.ones(len(records), np.int64)
@@ -156,11 +160,11 @@ def extremes(
 def _labels_of_file(reader: Reader) -> _Labels:
     """A damaged record has no labels. Whole records are read only if nothing else can vouch for the heads."""
     if (labels := _labels_read.get(reader)) is None:
-        shards, summary = Shards([reader]), reader.meta.get("labels") or {}
+        summary = reader.meta.get("labels") or {}
         if reader.manifest is None or summary.get("count") == len(reader):
-            labels = _gather_labels(_heads_with_labels(shards))
+            labels = _gather_labels(_heads_with_labels(reader))
         if labels is None or (reader.manifest and crc32(labels[1]) != summary["crc"]):
-            labels = _gather_labels(chain.from_iterable(blocks(shards, some) for some in _runs(len(reader))))
+            labels = _gather_labels(chain.from_iterable(starmap(blocks, _runs(reader))))
         _labels_read[reader] = labels
     return labels
 
@@ -179,13 +183,19 @@ def _gather_labels(source: Iterator[Block]) -> _Labels:
     return np.cumsum(bounds, out=bounds), flat
 
 
-def _runs(count: int) -> Iterator[np.ndarray]:
-    return (np.arange(at, min(count, at + _HEADS_A_READ)) for at in range(0, count, _HEADS_A_READ))
+def _runs(reader: Reader) -> Iterator[tuple[Shards, np.ndarray]]:
+    """All of a file's records. A copy of a manifest's table starts empty, so the index is not kept whole."""
+    for first in range(0, len(reader), _RECORDS_A_TABLE):
+        passing, end = copy.copy(reader), min(len(reader), first + _RECORDS_A_TABLE)
+        passing.table = copy.copy(reader.table) if len(reader) > _RECORDS_A_TABLE else reader.table
+        shards = Shards([passing])
+        for at in range(first, end, _HEADS_A_READ):
+            yield shards, np.arange(at, min(end, at + _HEADS_A_READ))
 
 
-def _heads_with_labels(shards: Shards) -> Iterator[Block]:
+def _heads_with_labels(reader: Reader) -> Iterator[Block]:
     size = HEADER.size + 16
-    for some in _runs(len(shards)):
+    for shards, some in _runs(reader):
         block = shards.read_heads(some, size)
         bodies = Headers(block).bodies
         needed = int(bodies[bodies <= shards.stored_sizes(some)].max(initial=0))
