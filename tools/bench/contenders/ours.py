@@ -74,14 +74,6 @@ def dataset(path, work, count, threads):
     return epoch(range(count), lambda position: samples[position] is not None)
 
 
-def dataset_in_workers(path, work):
-    from torch.utils.data import DataLoader
-
-    samples = recordio.Dataset(path, transform(work))
-    batches = DataLoader(samples, BATCH, shuffle=True, num_workers=THREADS, persistent_workers=True)
-    return epoch(batches, lambda batch: len(batch[1]))
-
-
 def beside_busy_thread(path, work):
     def spin():
         while True:
