@@ -17,6 +17,7 @@ from recordio.images import kernels
 from recordio.lazy import cached_property
 from recordio.loading import handover
 from recordio.loading.plan import Plan
+from recordio.loading.single import SingleSamples
 from recordio.loading.survey import Survey
 from recordio.sources.mix import Mix, Mixed
 from recordio.sources.opening import open_source
@@ -35,6 +36,7 @@ class _Plans(NamedTuple):
     """How a dataset gives its own samples."""
 
     plan: Plan
+    single: SingleSamples
     compiled: bool
 
 
@@ -158,6 +160,10 @@ class Dataset(Sequence[Any]):
     def __getitem__(self, position: Any) -> Any:
         if isinstance(position, slice):
             return self.subset(position)
+        if self._transform is None and type(position) in (int, np.int64) and 0 <= position < len(self):
+            sample = self._plans().single.get(int(position))
+            if sample is not None:
+                return sample
         if handover.in_worker():  # As under a ConcatDataset, which asks for one at a time.
             handover.extend_default_collate()
         return self._samples([position])[0]
@@ -193,7 +199,7 @@ class Dataset(Sequence[Any]):
         # Now, so that a DataLoader's forked workers do not each load the kernels again in every epoch.
         compiled = bool(plan.image_files) and handover.torch_is_loaded()
         compiled = compiled and kernels.expect(len(self), len(self) * self.source.mean_bytes)
-        return _Plans(plan, compiled)
+        return _Plans(plan, SingleSamples(plan), compiled)
 
     def _plans(self) -> _Plans:
         plans = self._own_plan = self._own_plan or self._planned(self._transform)
@@ -203,7 +209,7 @@ class Dataset(Sequence[Any]):
         wanted = self._positions(positions)
         if not len(wanted):
             return []
-        plan, compiled = self._plans()
+        plan, _, compiled = self._plans()
         draws = fresh_draws(len(wanted))
         with self._naming_damage(wanted):
             rows = plan.render(self.source.read(wanted, compiled and len(wanted) > 1), wanted, draws)

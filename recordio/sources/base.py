@@ -94,6 +94,13 @@ class Source(ABC):
         """Whether this is its fingerprint, or was in an earlier release."""
         return fingerprint == self.fingerprint
 
+    def stored_sample(self, position: int) -> Any:
+        """One sample's stored values as a dict or tuple, or None if only `parse` gives them.
+
+        It spares a lone sample the cost of columns. If it raises ValueError, `parse` explains or copes.
+        """
+        return None
+
     # What follows is the same for all sources.
 
     def rows(self, block: Block, positions: np.ndarray) -> Rows:
@@ -192,6 +199,9 @@ class Subset(Source):
 
     def forget(self, position: int) -> bool:
         return self.whole.forget(int(self.chosen[position]))
+
+    def stored_sample(self, position: int) -> Any:
+        return self.whole.stored_sample(int(self.chosen[position]))
 
     def locate(self, position: int) -> tuple[str, int | str | None, int | None]:
         return self.whole.locate(int(self.chosen[position]))

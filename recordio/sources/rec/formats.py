@@ -32,6 +32,10 @@ class PayloadFormat:
         """Raises `DamagedRows`."""
         return Rows({"data": Bytes()}, {"data": block.payloads()}, len(block), "single")
 
+    def sample(self, payload: bytes) -> Any:
+        """See `Source.stored_sample`. A subclass that parses in its own way has none unless it says so."""
+        return payload if type(self) is PayloadFormat else None
+
     def labels(self, shards: Shards, records: np.ndarray) -> Any:
         """The labels of these records, if there is a quicker way than parsing them. Raises `DamagedRows`."""
         return None
@@ -80,6 +84,9 @@ class StructuredFormat(PayloadFormat):
         block = shards.read_heads(records, size)
         skipped = np.array([_image_start(head, name) for head in block.payloads()], np.int64)
         return EncodedImages(block.data, block.starts + skipped, (block.sizes - skipped) * (skipped > 0))
+
+    def sample(self, payload: bytes) -> Any:
+        return self._checked(payload)
 
     def _checked(self, payload: bytes) -> dict[str, Any]:
         values = self.unpack(payload)

@@ -79,6 +79,14 @@ class ImageFormat(PayloadFormat):
         columns = {"image": EncodedImages(block.data, starts, sizes), **self.label_columns(headers)}
         return Rows(self.fields, columns, len(block), "tuple", headers.ids, found)
 
+    def sample(self, payload: bytes) -> Any:
+        flag, label, _, _, body = split_header(payload)
+        if self.kind != "faces" and (type(self) is not ImageFormat or self.vary or self.width > 1):
+            return None
+        if self.kind != "faces" and flag > 1:
+            raise ValueError("it has several labels")
+        return extras.split_extra(body)[0], np.float32(np.ravel(label)[0] if flag else label)
+
     def label_columns(self, headers: Headers) -> dict[str, Any]:
         values = headers.nth_labels() if max(headers.flags.tolist()) <= 1 else headers.all_labels()
         return {"label": self.shaped(headers.widths, values)}

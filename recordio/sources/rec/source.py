@@ -33,6 +33,9 @@ class RecordSource(Source):
     def parse(self, block: Block, positions: np.ndarray) -> Rows:
         return self.format.parse(block)
 
+    def stored_sample(self, position: int) -> Any:
+        return self.format.sample(self.shards[position])
+
     def stored_sizes(self, positions: np.ndarray) -> np.ndarray:
         return self.shards.stored_sizes(positions)
 
