@@ -1,17 +1,20 @@
-"""A contact sheet: pictures in a grid, with captions and boxes."""
+"""A contact sheet: pictures in a grid, with captions, boxes and points."""
 
 import math
 import zlib
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 Box = tuple[float, float, float, float, str]  # Left, top, right and bottom in pixels, and a name.
+Point = tuple[float, float, int]  # Across and down in pixels, and a number that chooses its colour.
 
 _PAPER, _INK, _FAINT, _WARNING = "#ffffff", "#1d1d1f", "#e8e8ec", "#c62828"
 _BOX_COLOURS = ("#ff5252", "#40c4ff", "#69f0ae", "#ffd740", "#ea80fc", "#ffab40", "#18ffff", "#b2ff59")
 _GAP, _LINE, _CAPTION_LINES = 8, 15, 2
+_MOST_TAGS = 12  # More would cover the picture. Colours still tell the classes apart.
 
 
 def contact_sheet(
@@ -19,6 +22,7 @@ def contact_sheet(
     captions: Sequence[str] | None = None,
     *,
     boxes: Sequence[Sequence[Box]] | None = None,
+    points: Sequence[Sequence[Point]] | None = None,
     filler: int = 0,
     columns: int | None = None,
     cell: int = 160,
@@ -27,7 +31,7 @@ def contact_sheet(
 
     A caption may have two lines. The last `filler` images are faded and marked.
     """
-    pictures = _as_uint8([np.atleast_3d(image) for image in images])
+    pictures = as_rgb(images)
     columns = columns or min(8, max(1, math.ceil(math.sqrt(len(pictures) * 1.5))), len(pictures) or 1)
     lines = [caption.split("\n")[:_CAPTION_LINES] for caption in captions or [""] * len(pictures)]
     pitch = cell + _GAP, cell + _GAP + _LINE * max(map(len, lines), default=0)
@@ -37,7 +41,7 @@ def contact_sheet(
     pen.font = font = ImageFont.load_default(12)
     for at, pixels in enumerate(pictures):
         left, top = _GAP + at % columns * pitch[0], _GAP + at // columns * pitch[1]
-        tile = _tile(pixels, boxes[at] if boxes is not None else (), cell, font)
+        tile = _tile(pixels, boxes[at] if boxes else (), points[at] if points else (), cell, font)
         if at >= len(pictures) - filler:
             tile = _as_filler(tile)
         sheet.paste(tile, (left, top))
@@ -46,24 +50,26 @@ def contact_sheet(
     return sheet
 
 
-def _as_uint8(images: list[np.ndarray]) -> list[np.ndarray]:
-    images = [image[..., : 3 if image.shape[2] >= 3 else 1] for image in images]
-    others = [image[np.isfinite(image)] for image in images if image.dtype != np.uint8]
+def as_rgb(images: Sequence[np.ndarray] | np.ndarray) -> list[np.ndarray]:
+    """Of each, the first three bands or the first one. Any but uint8 are stretched over the range of all."""
+    bands = [image[..., : 3 if image.shape[2] >= 3 else 1] for image in map(np.atleast_3d, images)]
+    others = [image[np.isfinite(image)] for image in bands if image.dtype != np.uint8]
     low = min((float(values.min()) for values in others if values.size), default=0.0)
     high = max((float(values.max()) for values in others if values.size), default=1.0)
-    scale = 255 / (high - low or 1)
-    return [
-        image
-        if image.dtype == np.uint8
-        else np.nan_to_num((image - low) * scale).clip(0, 255).astype(np.uint8)
-        for image in images
-    ]
+
+    def as_bytes(image: np.ndarray) -> np.ndarray:
+        if image.dtype == np.uint8:
+            return image
+        stretched = (image.astype(np.float64) - low) * (255 / (high - low or 1))
+        return np.nan_to_num(stretched).clip(0, 255).round().astype(np.uint8)
+
+    return [np.broadcast_to(as_bytes(image), (*image.shape[:2], 3)) for image in bands]
 
 
 def _tile(
-    pixels: np.ndarray, boxes: Sequence[Box], cell: int, font: ImageFont.FreeTypeFont | ImageFont.ImageFont
+    pixels: np.ndarray, boxes: Sequence[Box], points: Sequence[Point], cell: int, font: Any
 ) -> Image.Image:
-    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+    image = Image.fromarray(pixels)
     scale = cell / max(image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     # Enlarged pixels stay square, so that a small image does not look blurred.
@@ -75,9 +81,16 @@ def _tile(
         colour = _BOX_COLOURS[zlib.crc32(ascii(name).encode()) % len(_BOX_COLOURS)]
         (x0, x1), (y0, y1) = sorted((x0, x1)), sorted((y0, y1))
         pen.rectangle((x0, y0, x1, y1), outline=colour, width=2)
-        if name := _shortened(name, cell, pen):
-            pen.rectangle((x0, y0, x0 + pen.textlength(name) + 4, y0 + _LINE - 2), colour)
-            pen.text((x0 + 2, y0 - 1), name, _INK)
+        if (name := _shortened(name, size[0] - 4, pen)) and len(boxes) <= _MOST_TAGS:
+            # Above its box, or else below, so that it hides no small object. Inside only a large one.
+            width, height = pen.textlength(name) + 4, _LINE - 2
+            left = max(0, min(x0, size[0] - width))
+            top = y0 - height if y0 >= height else y1 if y1 + height < size[1] else y0
+            pen.rectangle((left, top, left + width, top + height), colour)
+            pen.text((left + 2, top - 1), name, _INK)
+    for x, y, number in points:
+        if 0 <= x * scale <= size[0] and 0 <= y * scale <= size[1]:
+            pen.circle((x * scale, y * scale), 3, _BOX_COLOURS[number % len(_BOX_COLOURS)], _INK)
     tile = Image.new("RGB", (cell, cell), _FAINT)
     tile.paste(image, ((cell - size[0]) // 2, (cell - size[1]) // 2))
     return tile

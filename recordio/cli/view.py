@@ -3,11 +3,22 @@
 import io
 import itertools
 import os
+import re
 from typing import Any
 
 import click
 
 from recordio.cli.output import say
+from recordio.cli.sources import source_options
+
+_BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
+
+
+def _declared(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    pairs = [each.rpartition("=")[::2] for each in given]
+    if not all(name for name, _ in pairs):
+        raise click.BadParameter("write NAME=TYPE, as in seg=mask")
+    return {name: {"type": "boxes", "format": type} if type in _BOX_FORMATS else type for name, type in pairs}
 
 
 @click.command(short_help="Draw samples on a contact sheet, as PNG.")
@@ -19,13 +30,20 @@ from recordio.cli.output import say
 @click.option(
     "--start", type=click.IntRange(0), metavar="N", help="Show a run from this position, not a spread."
 )
-@click.option("--class", "label", metavar="NAME", help="Show only this class, by name or number.")
+@click.option("--class", "of_class", metavar="NAME", help="Show only this class, by name or number.")
 @click.option("--transform", metavar="STEPS", help="Show what these transforms make of each sample.")
 @click.option(
     "--box-units",
     type=click.Choice(["fractions", "pixels"]),
-    default="fractions",
-    help="How the file stores boxes.",
+    help="How a .rec or a list stores boxes. By default, fractions unless they cannot be.",
+)
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=TYPE",
+    multiple=True,
+    callback=_declared,
+    help="What a plain array is: image, mask, masks, keypoints, or boxes as xyxy, xywh or cxcywh.",
 )
 @click.option(
     "--cell",
@@ -35,8 +53,9 @@ from recordio.cli.output import say
     help="Each picture's size.  [default: 160]",
 )
 @click.option("--overwrite", is_flag=True, help="Replace FILE.png.")
+@source_options
 def view(path: str, output: str | None, transform: str | None, overwrite: bool, **options: Any) -> None:
-    """Draw samples of PATH with their labels, class names, boxes and masks.
+    """Draw samples of PATH with their labels, class names, boxes, keypoints and masks.
 
     \b
     Examples:
@@ -45,14 +64,15 @@ def view(path: str, output: str | None, transform: str | None, overwrite: bool, 
     """
     from recordio.upkeep import view as viewing
     from recordio.upkeep.extract import create_file
+    from recordio.upkeep.recipe_text import parse_transform
 
     if output is None:
-        stem = os.path.basename(path.rstrip("/")).removesuffix(".rec").strip("*.") or "samples"
+        stem = re.split(r"[*?[{]|\.\w+$", os.path.basename(path.rstrip("/")))[0].strip("-_.") or "samples"
         names = itertools.chain([f"{stem}.png"], (f"{stem}-{number}.png" for number in itertools.count(2)))
         output = next(name for name in names if not os.path.lexists(name))
     elif not output.lower().endswith(".png"):
         raise click.UsageError(f"{output} does not end in .png.")
-    sheet = viewing.view(path, transform=transform and viewing.parse_transform(transform), **options)
+    sheet = viewing.view(path, transform=parse_transform(transform) if transform else None, **options)
     sheet.save(png := io.BytesIO(), "PNG", compress_level=3)
     if overwrite and os.path.lexists(output):
         create_file(partial := f"{output}.{os.getpid()}.partial", png.getvalue())

@@ -151,7 +151,7 @@ class BoxesField(_CoordinatesField):
         scales = np.repeat(sizes[:, [1, 0, 1, 0]], np.diff(ends), axis=0)
         table = np.concatenate([boxes.reshape(-1, 4) for boxes in column], dtype=np.float64)
         if self.fractions:
-            if len(far := table[table[:, 2:].min(axis=1) > _SURELY_PIXELS]):
+            if len(far := table[are_pixels(table)]):
                 raise ValueError(
                     f"a box has the corners {far[0].tolist()}, which are no fractions of its image; if the "
                     f"file stores pixels, pass {'box_' * self.drops_lost}units='pixels'"
@@ -327,6 +327,11 @@ class MovingKeypoints(Annotation):
 
     def column(self) -> list[np.ndarray]:
         return [points.astype(self._field.dtype or np.float32) for points in self.parts]
+
+
+def are_pixels(corners: np.ndarray) -> np.ndarray:
+    """Which boxes reach so far that they cannot be fractions of an image."""
+    return corners[:, 2:].min(axis=1) > _SURELY_PIXELS
 
 
 def to_corners(boxes: np.ndarray, format: str) -> np.ndarray:

@@ -65,7 +65,7 @@ def create_app(
         Route("/metrics", service.show_metrics),
         Route(wire.DESCRIBE, service.describe, methods=["POST"]),
         Route(wire.BATCHES, service.batches, methods=["POST"]),
-        *page.routes(service.folder, service.jobs, service.scheduler),
+        *page.routes(service.folder, service.scheduler),
     ]
     return Starlette(
         routes=routes,

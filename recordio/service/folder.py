@@ -60,10 +60,15 @@ class Folder:
         self._opened: LRUCache[str, Opened] = LRUCache(limits.MAX_SERVED_DATASETS)
         self._lock, self._opening = threading.Lock(), [threading.Lock() for _ in range(_LOCKS)]
 
-    def open(self, names: Sequence[str], options: dict[str, Any], fresh: bool = True) -> Opened:
-        """Unless `fresh`, a change of the last moments may be overlooked."""
+    def open(
+        self, names: Sequence[str], options: dict[str, Any], fresh: bool = True, salvage: bool = False
+    ) -> Opened:
+        """Unless `fresh`, a change of the last moments may be overlooked.
+
+        With `salvage`, a `.rec` that is cut off gives the records that it still has, and a note.
+        """
         given = {name: options[name] for name in SENT_OPENING if name in options}
-        key = repr((names, given))
+        key = repr((names, given, salvage))
         with self._opening[hash(key) % _LOCKS]:
             with self._lock:
                 known = self._opened.get(key)
@@ -75,7 +80,7 @@ class Folder:
                 is_same = known.named == self._files(names)
             cost = time.thread_time() - began
             if known is None or not is_same:
-                known = self._open(names, given)
+                known = self._open(names, given, salvage)
             is_one_file = isinstance(known.named, Listing) and len(known.named.files) == 1
             known.trusted_until = time.monotonic() + (0 if is_one_file else cost / _STAT_TIME_SHARE)
             with self._lock:
@@ -94,7 +99,7 @@ class Folder:
         """The text, with its paths as a client would name them."""
         return text if self._root == os.sep else text.replace(self._prefix, "").replace(self._root, ".")
 
-    def _open(self, names: Sequence[str], options: dict[str, Any]) -> Opened:
+    def _open(self, names: Sequence[str], options: dict[str, Any], salvage: bool) -> Opened:
         reading = {name: options.pop(name) for name in READING if name in options}
         if options.pop("allow_outside", False):
             raise Refusal(
@@ -107,7 +112,7 @@ class Folder:
             options.get("classes"), str | list | None
         ):
             raise TypeError("root is a name under the served folder, and classes is that or a list of names")
-        opening = Opening(boundary=self._boundary, **options)
+        opening = Opening(boundary=self._boundary, salvage=salvage, **options)
         folder = self._path(names[0])
         if len(names) == 1 and self._holds(folder) and is_folder_of_files(folder, opening):
             named: str | Listing = folder

@@ -6,6 +6,7 @@ from typing import Any
 
 from recordio.arguments import at_least, one_of
 from recordio.errors import CorruptRecordError
+from recordio.records.cut import CutReader
 from recordio.records.listing import Listing, given_paths, list_files
 from recordio.records.shards import Shards
 from recordio.sources import recognition as formats_of
@@ -42,6 +43,12 @@ def open_as(format: str, paths: Any, opening: Opening) -> Source:
             return function_of(format, f"open_{format}")(paths, opening)
         for path in paths if opening.boundary else ():
             opening.admit_records(path)
+        if opening.salvage:
+            readers = list(map(CutReader, paths))
+            opening.notes += [
+                f"{own.loss} Its first {len(own):,} records are shown." for own in readers if own.loss
+            ]
+            paths = Shards(readers)
         options = {name: getattr(opening, name) for name in (*OF_RECORDS, "storage_options")}
         return open_records(paths if isinstance(paths, Shards) else Listing(paths, []), **options)
     finally:

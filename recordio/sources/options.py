@@ -47,6 +47,8 @@ class Opening:
     boundary: Boundary | None = None
     # Whether the samples are read once, in order, by `recordio pack`.
     packing: bool = False
+    # Whether a `.rec` that is cut off gives what is left of it. Only for looking, never for loading.
+    salvage: bool = False
     scratch: str | None = None  # Where `pack` has room for temporary files. None is the system's folder.
     # What the user should know. The commands print these.
     notes: list[str] = field(default_factory=list)

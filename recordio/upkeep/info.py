@@ -58,8 +58,10 @@ def info(
             "sampled": {},
             "notes": opening.notes,
         }
-        affordable = max(8, min(_RECORDS_READ, _BYTES_READ // max(1, dataset.mean_bytes)))
-        looked_at, tally = _sample_evenly(count, count if exact else affordable), _Tally(dataset.kind)
+        looked_at, tally = (
+            _sample_evenly(count, count if exact else _affordable(dataset)),
+            _Tally(dataset.kind),
+        )
         if isinstance(dataset, RecordSamples):
             facts |= _of_records(dataset)
             for payload in payloads(dataset.shards, dataset.in_whole(looked_at)):
@@ -78,6 +80,18 @@ def info(
             facts |= some
             facts["sampled"] |= dict.fromkeys(some if read < count else (), read)
         return facts
+
+
+def image_spread(source: Source) -> dict[str, Any] | None:
+    """The `images` of `info`, for a source that is open, with how many `samples` they are judged by."""
+    tally, looked_at = _Tally(source.kind), _sample_evenly(len(source), _affordable(source))
+    tally.add_samples(source, looked_at)
+    images = tally.figures().get("images")
+    return images and images | {"samples": len(looked_at)}
+
+
+def _affordable(source: Source) -> int:
+    return max(8, min(_RECORDS_READ, _BYTES_READ // max(1, source.mean_bytes)))
 
 
 def _of_records(dataset: RecordSamples) -> dict[str, Any]:
@@ -141,7 +155,6 @@ class _Tally:
             self._unreadable += 1
 
     def add_samples(self, source: Source, positions: np.ndarray) -> None:
-        """Of a source that is not a `.rec`."""
         names = image_names(source.fields or {})
         for run in runs_by_size(partial(true_sizes, source), positions):
             block = source.read(positions[run])

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from recordio import Reader, Writer
 from recordio.cli.main import main
 from recordio.draw import contact_sheet
 from recordio.upkeep.verify import verify
+from tests.sources.every import SOURCES
 from tests.support import EXPECTED, GOLDEN, ROOT, encoded, picture
 from tests.upkeep.makers import images, keyed, patch
 
@@ -89,6 +91,24 @@ def test_view_shows_the_chosen_samples_after_the_transform(run):
     run("view", GOLDEN / "plain/magic.rec", status=1)
     for name in ("det/extended/data.rec", "face/array_labels/train.rec", "iter/wide.rec"):
         run("view", GOLDEN / name)
+
+
+def test_view_draws_each_type_of_field_where_it_has_moved(run):
+    image, seg = np.full((80, 80), 1000, np.uint16), np.zeros((80, 80), np.uint8)
+    image[0, 0], seg[60:, :20] = 4000, 1
+    with Writer("a.rec") as out:
+        out.write_sample({"image": image, "seg": seg, "boxes": [[0, 20, 20, 20]], "points": [[10, 10]]})
+    fields = ["--field", "seg=mask", "--field", "boxes=xywh", "--field", "points=keypoints"]
+    run("view", "a.rec", "--cell", "80", "--transform", "RandomHorizontalFlip(1)", *fields)
+    marked = np.asarray(Image.open("a.png"))[8:88, 8:88].any(axis=2)
+    assert marked[70, 70] and marked[30, 60] and marked[10, 69] and not marked[30, 70]
+    assert not marked[:, :55].any()
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_view_takes_every_source(run, name):
+    run("view", SOURCES[name](Path("data"))[0], "-o", "a.png", "-n", "2")
+    assert Image.open("a.png").width == 2 * 168 + 8
 
 
 def test_a_sheet_marks_boxes_and_filler():

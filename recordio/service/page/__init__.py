@@ -11,13 +11,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from recordio.service.folder import Folder
-from recordio.service.jobs import Jobs
 from recordio.service.page.views import Views
 from recordio.service.scheduler import Scheduler
 
 FILES = {
     "/": ("index.html", "text/html"),
     "/page.js": ("page.js", "text/javascript"),
+    "/cards.js": ("cards.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
 POLICY = (
@@ -32,8 +32,8 @@ class Json(JSONResponse):
         return json.dumps(content, allow_nan=False).encode()
 
 
-def routes(folder: Folder, jobs: Jobs, scheduler: Scheduler) -> list[Route]:
-    views = Views(folder, jobs)
+def routes(folder: Folder, scheduler: Scheduler) -> list[Route]:
+    views = Views(folder)
 
     async def show_file(name: str, media_type: str, request: Request) -> Response:
         return Response(resources.files(__name__).joinpath(name).read_bytes(), media_type=media_type)
@@ -43,5 +43,5 @@ def routes(folder: Folder, jobs: Jobs, scheduler: Scheduler) -> list[Route]:
 
     return [Route(path, partial(show_file, *file)) for path, file in FILES.items()] + [
         Route(f"/browse/{view.__name__}", partial(show_view, view))
-        for view in (views.datasets, views.summary, views.samples, views.preview)
+        for view in (views.datasets, views.summary, views.classes, views.samples, views.find, views.sample)
     ]

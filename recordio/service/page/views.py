@@ -1,192 +1,166 @@
-"""What the page shows, as plain data. Pictures are data URLs, so that they need no request of their own."""
+"""The answers to the page's questions, as plain data."""
 
-import base64
+import glob
 import math
-import reprlib
+import os
+import re
 import weakref
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from recordio import serial
-from recordio.damage import DamagedRows
-from recordio.errors import RecordIOError
-from recordio.fields.rows import Rows, image_names
-from recordio.images import codec
+from recordio import limits
+from recordio.lazy import cached_property
 from recordio.loading.dataset import Dataset
-from recordio.order import draws_for
+from recordio.service import quotas
 from recordio.service.folder import Folder, Opened
-from recordio.service.jobs import Jobs
-from recordio.transforms.pipeline import Pipeline
+from recordio.service.page.cards import CARD, WHOLE, Room, card
+from recordio.transforms.canvas import enlarging_up_to
+from recordio.upkeep.census import Census
+from recordio.upkeep.depict import Viewer, boxes_are_pixels
+from recordio.upkeep.finding import find
+from recordio.upkeep.info import image_spread
+from recordio.upkeep.recipe_text import parse_transform
 
-PAGE_SIZE = 24
-
-_MOST_DATASETS, _MOST_CLASSES, _MOST_BOXES, _MOST_CHARACTERS = 5000, 2000, 200, 300
-_THUMBNAIL = 224
-_FLIP = {"transform": "RandomHorizontalFlip"}
-RECIPES: dict[str, list[dict[str, Any]]] = {
-    "RandomResizedCrop(224), flip": [{"transform": "RandomResizedCrop", "size": 224}, _FLIP],
-    "Resize(256), CenterCrop(224)": [
-        {"transform": "Resize", "size": 256},
-        {"transform": "CenterCrop", "size": 224},
-    ],
-    "Flip only": [_FLIP],
-}
-
-_short = reprlib.Repr()
-_short.maxstring = _short.maxother = _MOST_CHARACTERS
-_short.maxdict = _short.maxlist = 12
+PAGE_SIZE, CLASSES_AT_ONCE = 24, 200
+_MOST_DATASETS = 5000
+_SECONDS_A_SEARCH = 0.5  # The page then asks for more, so that a long search holds up nobody.
 
 Query = Mapping[str, str]
 
 
-@dataclass
-class _Classes:
-    """Each label that occurs, with the sample that has it. Both are empty if the labels are no classes."""
+class _Known:
+    """What is worked out once for a dataset."""
 
-    labels: np.ndarray
-    owners: np.ndarray
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+
+    @cached_property
+    def boxes_are_pixels(self) -> bool:
+        return boxes_are_pixels(self.dataset)
+
+    @cached_property
+    def images(self) -> dict[str, Any] | None:
+        return image_spread(self.dataset.source)
+
+    @cached_property
+    def census(self) -> Census:
+        return Census(self.dataset.source)
+
+    @cached_property
+    def folded_names(self) -> list[str]:
+        return [name.casefold() for name in self.census.names]
+
+    @cached_property
+    def orders(self) -> dict[str, np.ndarray]:
+        names, counts = self.folded_names, self.census.counts
+        # Numbers go by their values, so that 9 is before 10.
+        by_name = sorted(range(len(names)), key=lambda at: names[at].zfill(20 * names[at].isdecimal()))
+        largest, smallest = (np.argsort(each, kind="stable") for each in (-counts, counts))
+        return {"name": np.array(by_name, int), "largest": largest, "smallest": smallest}
 
 
 class Views:
-    def __init__(self, folder: Folder, jobs: Jobs) -> None:
-        self._folder, self._jobs = folder, jobs
-        self._classes: weakref.WeakKeyDictionary[Opened, _Classes] = weakref.WeakKeyDictionary()
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._known: weakref.WeakKeyDictionary[Opened, _Known] = weakref.WeakKeyDictionary()
 
     def datasets(self, query: Query) -> dict[str, Any]:
-        return {"names": list(islice(self._folder.listing(), _MOST_DATASETS)), "recipes": list(RECIPES)}
+        """Each set of numbered files is also listed as one dataset, before its first file."""
+        names = list(islice(self._folder.listing(), _MOST_DATASETS + 1))
+        patterns = list(map(_pattern_of, names))
+        shards = Counter(patterns)
+        both = (
+            [pattern] * (shards[pattern] > 1) + [name] for pattern, name in zip(patterns, names, strict=True)
+        )
+        listed = list(dict.fromkeys(name for pair in both for name in pair))
+        return {"names": listed[:_MOST_DATASETS], "has_more": len(listed) > _MOST_DATASETS}
 
     def summary(self, query: Query) -> dict[str, Any]:
-        opened, note = self._open(query), None
+        opened, known = self._open(query)
         dataset = opened.dataset
-        try:
-            labels, counts = np.unique(self._classes_of(opened).labels, return_counts=True)
-        except RecordIOError as error:
-            labels = counts = np.empty(0, int)
-            note = self._folder.hide(f"The classes cannot be counted: {error}")
-        shown = np.sort(np.argsort(-counts, kind="stable")[:_MOST_CLASSES])
         return {
             "samples": len(dataset),
             "kind": dataset.kind,
             "bytes": dataset.source.mean_bytes * len(dataset),
-            "has_images": bool(image_names(dataset.source.fields or {})),
-            "note": note,
-            "class_count": len(labels),
-            "classes": [
-                {"label": label, "name": _name(dataset, label), "count": count}
-                for label, count in zip(labels[shown].tolist(), counts[shown].tolist(), strict=True)
+            "has_images": Viewer(dataset).has_images,
+            "images": known.images,
+            "notes": list(map(self._folder.hide, opened.opening.notes)),
+        }
+
+    def classes(self, query: Query) -> dict[str, Any]:
+        known = self._open(query)[1]
+        census, wanted = known.census, query.get("search", "").strip().casefold()
+        if (order := known.orders.get(query.get("sort", "name"))) is None:
+            raise ValueError(f"classes are sorted by {', '.join(known.orders)}")
+        if wanted:
+            order = order[np.array([wanted in name for name in known.folded_names], bool)[order]]
+        # Those that are no class, such as the unreadable, are what someone who checks a dataset wants first.
+        order = order[np.argsort(order < census.classes, kind="stable")]
+        first = _number(query, "from", 0)
+        return {
+            "classes": census.classes,
+            "matching": len(order),
+            "largest": int(census.counts.max(initial=0)),
+            "rows": [
+                {"id": census.ids[at], "name": census.names[at][:200], "count": int(census.counts[at])}
+                for at in order[first : first + CLASSES_AT_ONCE].tolist()
             ],
         }
 
     def samples(self, query: Query) -> dict[str, Any]:
-        opened = self._open(query)
+        opened, known = self._open(query)
         positions: Any = range(len(opened.dataset))
-        if query.get("label"):
-            classes = self._classes_of(opened)
-            positions = np.unique(classes.owners[classes.labels == float(query["label"])])
+        name = None
+        if "label" in query:
+            if (number := known.census.find(query["label"])) is None:
+                raise ValueError(f"This dataset has no class {query['label']!r}.")
+            positions, name = known.census.members(number), known.census.names[number][:200]
         pages = max(1, math.ceil(len(positions) / PAGE_SIZE))
-        page = min(max(1, int(query.get("page", 1))), pages)
-        shown = positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
-        cards = [self._stored(opened.dataset, int(position)) for position in shown]
-        return {"total": len(positions), "page": page, "pages": pages, "cards": cards}
+        page = min(max(1, _number(query, "page", 1)), pages)
+        cards = self._cards(opened, positions[(page - 1) * PAGE_SIZE : page * PAGE_SIZE], CARD, query)
+        return {"total": len(positions), "class": name, "page": page, "pages": pages, "cards": cards}
 
-    def preview(self, query: Query) -> dict[str, Any]:
-        """One real batch, from the same builder that clients get theirs from."""
-        if query.get("recipe") not in RECIPES:
-            raise ValueError(f"recipe is one of {list(RECIPES)}")
-        options = {"batch_size": PAGE_SIZE, "shuffle": True, "layout": "NHWC", "on_error": "skip"}
-        options["transform"] = RECIPES[query["recipe"]]
-        job = self._jobs.find({"dataset": [query.get("dataset", "")], "options": options})
-        dataset, epoch = job.opened.dataset, int(query.get("epoch", 0))
-        if not len(dataset):
-            return {"cards": []}
-        job.check(epoch, [0])
-        (draft,) = job.render(epoch, [0])
-        real = draft.positions[: len(draft.rows) - draft.rows.filler].tolist()
-        return {"cards": [_card(dataset, draft.rows, row, position) for row, position in enumerate(real)]}
+    def find(self, query: Query) -> dict[str, Any]:
+        opened, text, start = self._open(query)[0], query.get("find", "").strip(), _number(query, "from", 0)
+        found = find(opened.dataset.source, text, start, PAGE_SIZE, _SECONDS_A_SEARCH)
+        return {"next": found.next, "cards": self._cards(opened, found.positions, CARD, query)}
 
-    def _open(self, query: Query) -> Opened:
-        return self._folder.open([query.get("dataset", "")], {})
+    def sample(self, query: Query) -> dict[str, Any]:
+        opened, position = self._open(query)[0], _number(query, "sample", 0)
+        if position >= len(opened.dataset):
+            raise ValueError(f"This dataset has {len(opened.dataset):,} samples, and none at {position:,}.")
+        return self._cards(opened, [position], WHOLE, query)[0]
 
-    def _classes_of(self, opened: Opened) -> _Classes:
-        if opened not in self._classes:
-            self._classes[opened] = _find_classes(opened.dataset)
-        return self._classes[opened]
+    def _open(self, query: Query) -> tuple[Opened, _Known]:
+        for options in ({}, {"box_units": "pixels"}):
+            opened = self._folder.open([query.get("dataset", "")], options, salvage=True)
+            known = self._known.setdefault(opened, _Known(opened.dataset))
+            if not known.boxes_are_pixels:
+                break
+        return opened, known
 
-    def _stored(self, dataset: Dataset, position: int) -> dict[str, Any]:
-        at = np.array([position])
-        try:
-            rows = dataset.plan(Pipeline(None)).render(dataset.source.read(at), at, draws_for(0, 0, at))
-        except DamagedRows as damage:
-            reason = str(dataset.source.damage(position, damage.reasons[0]))
-        except ValueError as error:
-            reason = str(error)
-        else:
-            return _card(dataset, rows, 0, position)
-        return {"position": position, "error": self._folder.hide(reason)}
+    def _cards(self, opened: Opened, positions: Any, room: Room, query: Query) -> list[dict[str, Any]]:
+        recipe = parse_transform(query["recipe"], quotas.check_data) if query.get("recipe") else None
+        viewer, seed = Viewer(opened.dataset, recipe), _number(query, "seed", 0)
+        with enlarging_up_to(limits.MAX_SERVED_BATCH_BYTES // (3 * PAGE_SIZE)):
+            depicted = (viewer.depict(int(at), room.side, seed) for at in positions)
+            return [card(sample, room, self._folder.hide) for sample in depicted]
 
 
-def _find_classes(dataset: Dataset) -> _Classes:
-    labels: Any = dataset.labels if len(dataset) else None
-    if dataset.kind == "detection" and labels is not None:
-        return _Classes(np.concatenate(labels), np.repeat(np.arange(len(labels)), [*map(len, labels)]))
-    if isinstance(labels, np.ndarray) and labels.ndim == 1 and labels.dtype.kind in "biuf":
-        with np.errstate(invalid="ignore"):
-            if (labels % 1 == 0).all():
-                return _Classes(labels, np.arange(len(labels)))
-    return _Classes(np.empty(0), np.empty(0, int))
+def _number(query: Query, name: str, default: int) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text := query.get(name, str(default))):
+        raise ValueError(f"The address has {name}={text[:40]}, where a whole number is needed.")
+    return int(text)
 
 
-def _card(dataset: Dataset, rows: Rows, row: int, position: int) -> dict[str, Any]:
-    values = {name: rows[row : row + 1].values(name)[0] for name in rows.columns}
-    card: dict[str, Any] = {"position": position, "pictures": []}
-    card["pictures"] = [_picture(np.asarray(values.pop(name))) for name in image_names(rows.fields)]
-    if dataset.kind == "detection":
-        boxes = zip(np.nan_to_num(values.pop("boxes")).tolist(), values.pop("classes").tolist(), strict=True)
-        card["pictures"][0]["boxes"] = [
-            [*box, _name(dataset, own)] for box, own in islice(boxes, _MOST_BOXES)
-        ]
-        card["title"] = f"{values['count']} object{'s' * int(values.pop('count') != 1)}"
-    elif np.ndim(values.get("label", ())) == 0 and not isinstance(values["label"], str | bytes):
-        card["title"] = _name(dataset, np.asarray(values.pop("label")).item())
-    card["fields"] = [[str(name), _text(value)] for name, value in values.items()]
-    if rows.extras and rows.extras[row]:
-        card["fields"] += _extra_fields(rows.extras[row])
-    return card
-
-
-def _picture(pixels: np.ndarray) -> dict[str, Any]:
-    image: Image.Image = codec.to_image(np.ascontiguousarray(pixels))
-    width, height = image.size
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    data = base64.b64encode(codec.encode(image, "JPEG", 88)).decode()
-    return {"url": f"data:image/jpeg;base64,{data}", "width": width, "height": height, "boxes": []}
-
-
-def _extra_fields(packed: bytes) -> list[list[str]]:
-    try:
-        extra = serial.loads(packed)
-    except ValueError as error:
-        extra = f"unreadable: {error}"
-    named = extra.items() if isinstance(extra, dict) else [("extra", extra)]
-    return [[_text(name), _text(value)] for name, value in islice(named, _short.maxdict)]
-
-
-def _name(dataset: Dataset, label: Any) -> str:
-    if isinstance(label, complex) or label % 1 != 0:
-        return f"{label:g}"
-    names = dataset.classes or ()
-    return _text(names[int(label)]) if 0 <= label < len(names) else str(int(label))
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, str):
-        return value[:_MOST_CHARACTERS] + "…" * (len(value) > _MOST_CHARACTERS)
-    if isinstance(value, np.ndarray | np.generic):
-        values = np.array2string(np.ravel(value), threshold=8, edgeitems=3, precision=4, separator=", ")
-        return f"{value.dtype}{list(value.shape)} {values}" if value.ndim else values[1:-1]
-    return _short.repr(value)
+def _pattern_of(name: str) -> str:
+    """The glob for a shard and its fellows, such as `train-[0-9]*.rec`. Any other name is left as it is."""
+    folder, file = os.path.split(name)
+    shard = re.fullmatch(r"(.*?[-_.]|)\d+((?:-of-\d+)?(?:\.(?:rec|tar|parquet|tfrecords?))?)", file)
+    if not shard or not shard[2]:
+        return name
+    return os.path.join(glob.escape(folder), f"{glob.escape(shard[1])}[0-9]*{shard[2]}")
