@@ -62,6 +62,12 @@ def positive(value: float, what: str) -> float:
     return float(value)
 
 
+def non_negative(given: Any, what: str) -> float:
+    if not (isinstance(given, numbers.Real) and 0 <= float(given) < math.inf):
+        raise ValueError(f"{what} is a number from 0 up, not {given!r}")
+    return float(given)
+
+
 def size_of(size: Any) -> Size:
     sides = whole_numbers(size, "a size", (1, 2), least=1)
     return sides[0], sides[-1]

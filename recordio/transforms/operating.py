@@ -1,7 +1,5 @@
 """Runs each image's operations: through Pillow, or for a large job in calls that hold no GIL."""
 
-import math
-import numbers
 from typing import Any
 
 import numpy as np
@@ -79,9 +77,3 @@ def _kernels_take(canvas: Canvas, table: np.ndarray, names: set[str]) -> bool:
 def _compiled(names: set[str]) -> dict[str, Any] | None:
     modules = {name: kernels.serving(0, f"recordio.transforms.compiled.{name}") for name in sorted(names)}
     return modules if all(modules.values()) else None
-
-
-def non_negative(given: Any, what: str) -> float:
-    if not (isinstance(given, numbers.Real) and 0 <= float(given) < math.inf):
-        raise ValueError(f"{what} is a number from 0 up, not {given!r}")
-    return float(given)

@@ -63,6 +63,8 @@ class _Waiting(NamedTuple):
 
 
 class _Sorter:
+    """Takes a recipe's steps in turn. A pasted one becomes ours if that gives the same, else a function."""
+
     def __init__(self) -> None:
         self._on_images: list[Transform] = []
         self._waiting: list[_Waiting] = []
@@ -88,11 +90,8 @@ class _Sorter:
             return ours
         # torchvision's recipes stack the crops with a function, which must be given them all.
         if ours is step:
-            return (
-                Lambda(step)
-                if later and type(later[0]) in (Lambda, Pasted) and _is_function(later[0])
-                else step
-            )
+            stacked = later and type(later[0]) in (Lambda, Pasted) and _is_function(later[0])
+            return Lambda(step) if stacked else step
         return None if self._unknown or any(map(_is_function, later)) else ours
 
     @property

@@ -11,7 +11,7 @@ from recordio.randomness import Draws
 from recordio.transforms import arguments, operations
 from recordio.transforms.base import Transform
 from recordio.transforms.canvas import Canvas, as_pillow
-from recordio.transforms.operating import Operator, non_negative, operate
+from recordio.transforms.operating import Operator, operate
 from recordio.transforms.operations import CHANNEL_ORDERS, Kind, Operation, table_of
 
 # Pillow's blur fails on a far larger one. No image shows any detail at this.
@@ -159,7 +159,7 @@ class RandomSolarize(_Sometimes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.threshold = non_negative(self.threshold, "threshold")
+        self.threshold = arguments.non_negative(self.threshold, "threshold")
         self._operation = Kind.SOLARIZE, min(self.threshold, 256)
 
 
@@ -185,7 +185,7 @@ class RandomAdjustSharpness(_Sometimes):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.sharpness_factor = non_negative(self.sharpness_factor, "sharpness_factor")
+        self.sharpness_factor = arguments.non_negative(self.sharpness_factor, "sharpness_factor")
         self._operation = Kind.SHARPNESS, self.sharpness_factor
 
 

@@ -13,7 +13,6 @@ from recordio.randomness import Dice, Draws, RowDice
 from recordio.transforms import arguments, chaining, operations
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.distributions import dirichlet
-from recordio.transforms.operating import non_negative
 from recordio.transforms.operations import Operation, Plans
 from recordio.transforms.policies import Policy
 from recordio.transforms.timm_operations import MOVES, OPERATIONS, Drawn
@@ -39,10 +38,10 @@ class _TimmPolicy(Policy):
         if self.magnitude_std in ("uniform", math.inf):
             self.magnitude_std = "uniform"
         else:
-            self.magnitude_std = non_negative(self.magnitude_std, "magnitude_std")
-        self.magnitude_max = non_negative(self.magnitude_max, "magnitude_max")
-        self.translate_const = non_negative(self.translate_const, "translate_const")
-        self.translate_pct = non_negative(self.translate_pct, "translate_pct")
+            self.magnitude_std = arguments.non_negative(self.magnitude_std, "magnitude_std")
+        self.magnitude_max = arguments.non_negative(self.magnitude_max, "magnitude_max")
+        self.translate_const = arguments.non_negative(self.translate_const, "translate_const")
+        self.translate_pct = arguments.non_negative(self.translate_pct, "translate_pct")
         filters = self.interpolation if isinstance(self.interpolation, list | tuple) else [self.interpolation]
         self.interpolation = tuple(
             arguments.filter_name(each, operations.WARPING_FILTERS) for each in filters or [filters]
@@ -100,7 +99,7 @@ class TimmRandAugment(_TimmPolicy):
         self._settle(self.ops)
         self.num_ops = arguments.whole_number(self.num_ops, "num_ops", 0)
         if self.weights is not None:
-            self.weights = tuple(non_negative(weight, "a weight") for weight in self.weights)
+            self.weights = tuple(arguments.non_negative(weight, "a weight") for weight in self.weights)
             if len(self.weights) != len(self.ops) or np.count_nonzero(self.weights) < self.num_ops:
                 raise ValueError(
                     f"weights is {len(self.ops)} numbers, at least {self.num_ops} of them above 0, "
@@ -240,7 +239,9 @@ def _steps(given: Any) -> tuple[Step, ...]:
                 f"an operation is (name, probability, magnitude), with a name among {', '.join(OPERATIONS)}; "
                 f"not {step!r}"
             )
-        steps.append((step[0], arguments.probability(step[1]), non_negative(step[2], "a magnitude")))
+        steps.append(
+            (step[0], arguments.probability(step[1]), arguments.non_negative(step[2], "a magnitude"))
+        )
     if not steps:
         raise ValueError("a list of operations needs at least one")
     return tuple(steps)
