@@ -12,6 +12,9 @@ MAX_MSGPACK_DEPTH = 1024  # The msgpack library enforces it.
 MAX_MSGPACK_ITEMS = 2**20
 MAX_LIST_LINE_BYTES = 2**20
 MAX_FILLER_ROWS = 2**20
+MAX_MIXED_SLOTS = 2**31  # So that a slot times a count fits 64 bits.
+MAX_BRACE_NAMES = 2**20
+MAX_JSON_COLUMNS = 2**10
 
 # What archives and arrays may claim.
 MAX_ARCHIVE_RATIO = 2**11  # Twice what gzip and zip can reach.
@@ -21,6 +24,10 @@ MAX_FILES_IN_SAMPLE = 2**14
 MAX_JSON_BYTES = 2**23  # Parsed, it can take 25 times as much.
 MAX_NPY_HEADER_BYTES = 10_000
 MAX_NPZ_ARRAYS = 2**10
+MAX_ROW_GROUP_BYTES = 2**31  # Of the columns that are not read by range, uncompressed.
+MAX_FEATURES = 2**14
+MAX_EXAMPLE_VALUES = 2**20
+MAX_EXAMPLE_INTEGER_BYTES = 2**25  # As stored. They may grow 8 times.
 
 # What a server allows. A batch is counted with its images in 8 bits.
 MAX_SERVED_CONNECTIONS = 2**12
@@ -41,5 +48,8 @@ MAX_SERVED_REQUESTS = 256
 MAX_SERVED_MEMORY = 2**32  # For all the requests under way.
 MAX_SERVED_JOB_BYTES = 2**31  # For one job's weights or open chunks.
 MAX_SERVED_DATASETS = 32
+# Half of the datasets that stay open, or each request for a Mix could open them all again.
+MAX_SERVED_MIX_SOURCES = MAX_SERVED_DATASETS // 2
+MAX_SERVED_BUCKETS = 256
 MAX_SERVED_JOBS = 1024
 MAX_SERVED_CACHE_BYTES = 2**32  # For all that jobs keep between requests.

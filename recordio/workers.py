@@ -19,8 +19,6 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
-from recordio.cores import default_threads as default_threads
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 

@@ -92,6 +92,11 @@ class Reading:
         for number, (name, own) in enumerate(images.items()):
             own = replace(own, forced=self.depth is not None)
             if own.shape:
+                if self.channels == "BGR" and own.shape[2:] not in ((), (1,), (3,), (None,)):
+                    raise ValueError(
+                        f'channels="BGR" is for three bands, and {name!r} has {own.shape[2]}; '
+                        "reorder them with T.OnImage(function)"
+                    )
                 wider = "uint16" if self.depth == 16 and own.dtype == "uint8" else own.dtype
                 fields[name] = replace(own, dtype="uint8" if self.depth == 8 else wider)
                 continue

@@ -10,8 +10,6 @@ from recordio.order.shuffles import permuted
 from recordio.order.slots import PASSES, STEPS
 from recordio.randomness import key_of, keyed
 
-# So that a slot times a count fits 64 bits.
-MAX_MIXED_SLOTS = 2**31
 # Sources take their turns at random within so many slots, or a row of a batch would always be one source's.
 _BLOCK = 64
 

@@ -141,7 +141,7 @@ class Jobs:
         """Each source of a Mix is opened as any other dataset is, so the same rules confine it."""
         if isinstance(names, list):
             return self._folder.open(names, data, fresh)
-        limit("the number of sources in a Mix", len(names["sources"]), quotas.MAX_SERVED_MIX_SOURCES)
+        limit("the number of sources in a Mix", len(names["sources"]), limits.MAX_SERVED_MIX_SOURCES)
         sources = [self._folder.open(own, data, fresh) for own in names["sources"]]
         key = repr((names, list(map(id, sources))))
         with self._lock:

@@ -20,9 +20,6 @@ _COSTLY_ARGUMENTS = {
     **dict.fromkeys(("kernel_size", "trials"), limits.MAX_SERVED_KERNEL),
     **dict.fromkeys(("num_ops", "mixture_width", "chain_depth"), limits.MAX_SERVED_REPEATS),
 }
-MAX_SERVED_BUCKETS = 256
-# Half of the datasets that stay open, or each request for a Mix could open them all again.
-MAX_SERVED_MIX_SOURCES = limits.MAX_SERVED_DATASETS // 2
 
 _STAGES_HELD = 3  # The one in use, the next, and the last while a request still has it.
 
@@ -35,7 +32,7 @@ def check_data(data: dict[str, Any]) -> None:
     if isinstance(sampler := data.get("sampler"), dict):
         for name, value in sampler.items():
             _count_transforms(value, name, 0)
-        limit("the number of buckets", len(sampler.get("sizes", ())), MAX_SERVED_BUCKETS)
+        limit("the number of buckets", len(sampler.get("sizes", ())), limits.MAX_SERVED_BUCKETS)
     count = _count_transforms(data.get("transform"), "transform", 0)
     limit("the number of transforms", count, limits.MAX_SERVED_TRANSFORMS)
 

@@ -8,7 +8,8 @@ from typing import Any
 from isal.isal_zlib import crc32
 
 from recordio.arguments import at_least
-from recordio.order.shares import MAX_MIXED_SLOTS, apportion
+from recordio.limits import MAX_MIXED_SLOTS
+from recordio.order.shares import apportion
 from recordio.sources.base import Source
 from recordio.sources.joined import Joined
 

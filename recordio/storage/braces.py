@@ -4,7 +4,7 @@ import math
 import re
 from itertools import product
 
-MAX_BRACE_NAMES = 2**20
+from recordio.limits import MAX_BRACE_NAMES
 
 _MOST_CHARACTERS = 2**27
 _BRACES = re.compile(r"\{(\d{1,18}\.\.\d{1,18}|[^{},]*,[^{}]*)\}")

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from recordio.cores import default_threads
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records import framing
 from recordio.records.keys import Key
@@ -24,7 +25,7 @@ from recordio.upkeep.claims import Claims, Fault
 from recordio.upkeep.duplicates import Duplicates
 from recordio.upkeep.reading import STEP, Progress, are_distinct, runs
 from recordio.upkeep.salvage import intact_records, salvage
-from recordio.workers import default_threads, ordered_map
+from recordio.workers import ordered_map
 
 _DECODED_AT_ONCE = 64
 

@@ -279,3 +279,10 @@ def test_upright_false_leaves_the_pixels_as_they_are_stored(path):
         Dataset(path)[0]
     sample = Dataset(path, upright=False, fields={"file": Mask})[0]
     assert np.array_equal(sample["image"], pixels) and np.array_equal(sample["file"], pixels)
+
+
+def test_bgr_is_refused_for_four_bands(tmp_path):
+    with Writer(tmp_path / "a.rec") as out:
+        out.write_sample({"image": np.zeros((8, 8, 4), np.uint8)})
+    with pytest.raises(ValueError, match="is for three bands, and 'image' has 4"):
+        RecordIter(tmp_path / "a.rec", transform=T.Resize(4), channels="BGR")

@@ -13,12 +13,11 @@ from isal.isal_zlib import crc32
 
 from recordio.buffers import BufferPool
 from recordio.errors import CorruptRecordError, RecordIOError
+from recordio.limits import MAX_ROW_GROUP_BYTES
 from recordio.sources.parquet import thrift
 from recordio.sources.sharded.streams import check_expansion
 from recordio.storage.files import File
 from recordio.storage.streams import FileStream
-
-MAX_ROW_GROUP_BYTES = 2**31  # Of the columns that are not read by range, uncompressed.
 
 # One leaf in one row group. `nulls` is -1 if the footer does not say, and `codec` is 0 for no compression.
 CHUNK = np.dtype(

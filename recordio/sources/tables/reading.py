@@ -10,13 +10,12 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from recordio.errors import RecordIOError
+from recordio.limits import MAX_JSON_COLUMNS
 from recordio.sources.lists import IMAGE_NAME
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.progress import scanning
 from recordio.sources.tables.headings import is_image_heading, plain
 from recordio.tables import PADDING, Table, is_number, separator_of, split
-
-MAX_JSON_COLUMNS = 2**10
 
 _LINES_ABOVE_ROWS = 64
 _REPORT_EVERY = 1 << 14

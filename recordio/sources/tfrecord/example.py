@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MAX_FEATURES = 2**14
-# In one record: byte strings and runs of numbers, and the stored bytes of integers, which may grow 8 times.
-MAX_EXAMPLE_VALUES, MAX_EXAMPLE_INTEGER_BYTES = 2**20, 2**25
+from recordio.limits import MAX_EXAMPLE_INTEGER_BYTES, MAX_EXAMPLE_VALUES, MAX_FEATURES
 
 BYTES, FLOATS, INTEGERS = 1, 2, 3  # The field numbers of a Feature's lists.
 DTYPES = {FLOATS: "float32", INTEGERS: "int64"}

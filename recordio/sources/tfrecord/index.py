@@ -11,10 +11,11 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.images import headers
+from recordio.limits import MAX_FEATURES
 from recordio.sources.sharded.indexing import Index, Scanner
 from recordio.sources.sharded.streams import Reached
 from recordio.sources.tfrecord import framing
-from recordio.sources.tfrecord.example import BYTES, DTYPES, MAX_FEATURES, Feature, features
+from recordio.sources.tfrecord.example import BYTES, DTYPES, Feature, features
 from recordio.storage.files import File
 
 IMAGE_KEYS = ("image/encoded", "image", "image_raw", "img")

@@ -5,7 +5,7 @@ import glob
 import tensorflow as tf
 
 from tools.bench.contenders.common import BATCH, ImageEpoch
-from tools.bench.contenders.tfdata import _normalized, _pixels
+from tools.bench.contenders.tfdata import cropped_pixels, normalized
 from tools.bench.timing import THREADS
 
 _FEATURES = {
@@ -16,7 +16,7 @@ _FEATURES = {
 
 def _sample(record):
     found = tf.io.parse_single_example(record, _FEATURES)
-    return _normalized(_pixels(found["image/encoded"], "train")), found["image/class/label"]
+    return normalized(cropped_pixels(found["image/encoded"], "train")), found["image/class/label"]
 
 
 def records(pattern):

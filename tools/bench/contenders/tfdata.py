@@ -31,7 +31,7 @@ def _window(data, work):
     return tf.concat([start[:2], size[:2]], 0)
 
 
-def _pixels(data, work):
+def cropped_pixels(data, work):
     if work in ("face", "tiny"):
         pixels = (tf.io.decode_jpeg if work == "face" else tf.io.decode_png)(data, 3)
         pixels.set_shape([SIDES[work], SIDES[work], 3])
@@ -42,7 +42,7 @@ def _pixels(data, work):
     return pixels if work == "eval" else tf.image.random_flip_left_right(pixels)
 
 
-def _normalized(pixels):
+def normalized(pixels):
     """With a whole line of levels, as broadcasting over three channels is slow."""
     return (tf.cast(pixels, tf.float32) - np.tile(MEAN, (pixels.shape[-2], 1)).astype("f4")) * (
         1 / np.tile(STD, (pixels.shape[-2], 1))
@@ -57,7 +57,7 @@ def _encoded(path, work):
 
 def loader(path, work):
     data = _encoded(path, work).map(
-        lambda image: _normalized(_pixels(image, work)), THREADS, deterministic=False
+        lambda image: normalized(cropped_pixels(image, work)), THREADS, deterministic=False
     )
     options = tf.data.Options()
     options.threading.max_intra_op_parallelism = 1
@@ -78,10 +78,10 @@ def service(path, work):
     _isolate()
     api = tf.data.experimental.service
     server = subprocess.Popen([sys.executable, "-m", __name__], stdout=subprocess.PIPE, text=True)
-    data = _encoded(path, work).map(lambda image: _pixels(image, work), THREADS)
+    data = _encoded(path, work).map(lambda image: cropped_pixels(image, work), THREADS)
     served = api.distribute("parallel_epochs", server.stdout.readline().strip(), compression=None)
     # One endless job, since starting a job for each epoch takes it seconds.
-    batches = iter(data.batch(BATCH).repeat().prefetch(2).apply(served).map(_normalized).prefetch(2))
+    batches = iter(data.batch(BATCH).repeat().prefetch(2).apply(served).map(normalized).prefetch(2))
     return ImageEpoch(Repeated(batches.__next__, len(Records(path)) // BATCH), lambda batch: batch)
 
 

@@ -16,9 +16,9 @@ GROUPS = [
         "page",
         "The page",
         """
-The server's answers to the page, for a face set of 5 million samples in 300,000 classes, laid out as InsightFace's
-are and with no manifest. Its images are of 8 x 8 pixels, to keep the file small. After the counts are made, each
-time is the worst of five different requests.
+The server's answers to the page, for a face set of 5 million samples in 300,000 classes, laid out as
+InsightFace's are and with no manifest. Its images are of 8 x 8 pixels, to keep the file small. After the
+counts are made, each time is the worst of five different requests.
 """,
         [
             _row("Opening, and the first page", "opening"),
