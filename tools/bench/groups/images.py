@@ -110,7 +110,7 @@ full-size photographs. The first ever has an empty cache of compiled kernels.
 
 _PNG = images("png", 4096)
 _WEBP, _PROGRESSIVE = images("webp", 256, 64), images("progressive", 256, 64)
-_OPTIMIZED, _LARGE = images("optimized", 1024), images("large", 16, 4)
+_OPTIMIZED, _LARGE = images("optimized", 1024), images("large", 48, 4)
 _SHARDS = Input("shards", make.shards(SHORT, Count(1000, 100)), "")
 _CONTENDERS = {
     "DALI": dali.loader,
