@@ -19,7 +19,7 @@ LAYERS = [
     {"packing"},
     {"upkeep"},
     {"service", "mx", "torch", "jax", "ray"},
-    {"accelerate"},
+    {"accelerate", "lightning"},
     {"cli", "__init__", "__main__"},
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}

@@ -1,8 +1,11 @@
 import os
+import pickle
 from collections import defaultdict
+from functools import partial
 
 import lightning
 import pytest
+import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
@@ -35,7 +38,16 @@ class Model(lightning.LightningModule):
     def validation_step(self, batch, index):
         self.mean.update(batch[1])
         self.log("mean", self.mean)
-        self.log("plain", batch[1].float().mean(), sync_dist=True, batch_size=float(len(batch[1])))
+        self.log_means(batch[1])
+
+    def test_step(self, batch, index):
+        self.log_means(batch[1])
+
+    def log_means(self, labels):
+        log = partial(self.log, sync_dist=True, on_step=False, on_epoch=True)
+        log("perfect", (labels == labels).float().mean())
+        log("plain", labels.float().mean())
+        log("sized", labels.float().mean(), batch_size=len(labels))
 
     def predict_step(self, batch, index):
         return batch[1].tolist()
@@ -45,6 +57,17 @@ class Model(lightning.LightningModule):
 
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.1, momentum=0.9)
+
+
+class OneCycle(Model):
+    def training_step(self, batch, index):
+        self.log_means(batch[1])
+        return super().training_step(batch, index)
+
+    def configure_optimizers(self):
+        optimizer, steps = super().configure_optimizers(), self.trainer.estimated_stepping_batches
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=steps)
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
 def trainer(processes, **options):
@@ -81,6 +104,36 @@ def check_stopped_runs_reach_the_unbroken_weights(folder, processes):
         reloading = Model(lambda options=options: shuffled(folder, **options))
         trainer(processes, max_epochs=3, reload_dataloaders_every_n_epochs=1).fit(reloading)
         assert_same_weights(reloading, unbroken)
+
+
+def check_a_run_that_estimates_its_steps_resumes(folder, processes):
+    unbroken, loader, kept = OneCycle(), shuffled(folder), folder / "one-cycle"
+    each_step = ModelCheckpoint(kept, "{step}", every_n_train_steps=1, save_top_k=-1)
+    each_epoch = ModelCheckpoint(kept, "{epoch}", save_top_k=-1)
+    trainer(processes, max_epochs=3, callbacks=[each_step, each_epoch]).fit(unbroken, loader)
+    for name in ("step=1", f"step={len(loader)}", f"step={len(loader) + 2}", "epoch=1"):
+        resumed = OneCycle()
+        trainer(processes, max_epochs=3).fit(resumed, shuffled(folder), ckpt_path=kept / f"{name}.ckpt")
+        assert_same_weights(resumed, unbroken)
+
+
+def check_logged_means_are_exact(folder, processes):
+    fitted = trainer(processes, max_epochs=2)
+    fitted.fit(OneCycle(), shuffled(folder))
+    validated = trainer(processes, max_epochs=2)
+    validated.fit(Model(), shuffled(folder), shuffled(folder))
+    (tested,) = trainer(processes).test(Model(), shuffled(folder), verbose=False)
+    for found in (fitted.callback_metrics, validated.callback_metrics, tested):
+        assert found["perfect"] == 1
+        assert [float(found["plain"]), float(found["sized"])] == pytest.approx([(SAMPLES - 1) / 2] * 2)
+
+
+def check_the_callback_of_each_package_can_be_sent_to_spawned_ranks(folder, processes):
+    for package in (lightning, pytorch_lightning):
+        callbacks = package.Trainer(accelerator="cpu", logger=False).callbacks
+        (ours,) = (found for found in callbacks if type(found).__module__ == "recordio.lightning")
+        assert isinstance(copy := pickle.loads(pickle.dumps(ours)), package.Callback)
+        assert type(copy) is type(ours)
 
 
 def check_a_metric_is_exact(folder, processes):
