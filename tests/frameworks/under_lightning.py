@@ -2,6 +2,7 @@ import os
 import pickle
 from collections import defaultdict
 from functools import partial
+from itertools import islice
 
 import lightning
 import pytest
@@ -104,6 +105,15 @@ def check_stopped_runs_reach_the_unbroken_weights(folder, processes):
         reloading = Model(lambda options=options: shuffled(folder, **options))
         trainer(processes, max_epochs=3, reload_dataloaders_every_n_epochs=1).fit(reloading)
         assert_same_weights(reloading, unbroken)
+
+
+def check_a_rank_that_looks_ahead_alone_stays_in_step(folder, processes):
+    loader, model, fitting = shuffled(folder), Model(), trainer(processes, max_epochs=2)
+    if fitting.is_global_zero:
+        list(islice(loader, 2))
+    fitting.fit(model, loader)
+    for epoch in range(2):
+        assert_each_once(model.seen[epoch])
 
 
 def check_a_run_that_estimates_its_steps_resumes(folder, processes):
