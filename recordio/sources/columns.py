@@ -1,5 +1,6 @@
 """Columns of a table, held in a few arrays. Forks share those, but would copy an object for each row."""
 
+import io
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any, Protocol, Self
@@ -34,11 +35,11 @@ class Texts:
     @classmethod
     def of_names(cls, runs: Iterable[str]) -> Self:
         """From runs of names, in which a NUL follows each."""
-        data, bounds = bytearray(), [np.zeros(1, np.int64)]
+        data, bounds = io.BytesIO(), [np.zeros(1, np.int64)]
         for run in map(encode, runs):
-            bounds.append(np.flatnonzero(np.frombuffer(run, np.uint8) == 0) + (len(data) + 1))
-            data += run
-        return cls(bytes(data), np.concatenate(bounds))
+            bounds.append(np.flatnonzero(np.frombuffer(run, np.uint8) == 0) + (data.tell() + 1))
+            data.write(run)
+        return cls(data.getvalue(), np.concatenate(bounds))
 
     def __len__(self) -> int:
         return len(self.bounds) - 1

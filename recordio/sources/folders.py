@@ -73,7 +73,7 @@ def open_masks(paths: list[str], opening: Opening) -> LooseFiles:
 
 def _tree(paths: list[str], opening: Opening) -> tuple[str, ImageTree]:
     if len(paths) == 1 and opening.is_folder(paths[0]):
-        folder, tree = paths[0], ImageTree(opening.walk(paths[0]))
+        folder, tree = paths[0], ImageTree.of(paths[0], opening)
     else:
         folder = "".join(os.path.commonprefix(paths).rpartition("/")[:2])  # noqa: RUF071
         tree = ImageTree(arranged(path[len(folder) :] for path in paths))

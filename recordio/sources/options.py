@@ -52,6 +52,8 @@ class Opening:
     scratch: str | None = None  # Where `pack` has room for temporary files. None is the system's folder.
     # What the user should know. The commands print these.
     notes: list[str] = field(default_factory=list)
+    # What has been worked out of a folder's listing, by its path.
+    found: dict[str, Any] = field(default_factory=dict)
     _stamps: dict[str, tuple[int, ...]] = field(default_factory=dict)
     _trees: dict[str, tuple[list[Listed], Iterator[Listed]]] = field(default_factory=dict)
 
@@ -115,7 +117,7 @@ class Opening:
 
     def top(self, folder: str) -> Listed:
         """The folder's own files and folders."""
-        return next(self.walk(folder), Listed("", "", []))
+        return next(self.walk(folder), Listed.of(""))
 
     def given(self) -> list[str]:
         """Those of the `FORMAT_OPTIONS` that are not at their defaults."""
@@ -135,6 +137,7 @@ class Opening:
     def finish(self) -> None:
         """Let go of the listings."""
         self._trees.clear()
+        self.found.clear()
 
     def warn(self, text: str) -> None:
         """A note that a user of the library must see too, as it bears on the samples."""

@@ -71,7 +71,7 @@ def of_folder(folder: str, opening: Opening) -> tuple[str, list[str]]:
         return "voc", [folder]
     if tables := _metadata(folder, top):
         return "table", tables
-    tree = ImageTree(opening.walk(folder))
+    tree = ImageTree.of(folder, opening)
     shards = {format: found for format in CONTAINER_NAMES if (found := _shards(format, folder, tree))}
     if shards and len(tree.classes) < 2 and tree.count < _FEW_IMAGES:
         if len(shards) > 1 or tree.count:
@@ -147,7 +147,7 @@ def _paths_for(format: str, folder: str, top: Listed, opening: Opening) -> list[
         return tables
     if format not in CONTAINER_NAMES:
         return [folder]
-    if not (files := _shards(format, folder, ImageTree(opening.walk(folder)))):
+    if not (files := _shards(format, folder, ImageTree.of(folder, opening))):
         raise RecordIOError(f"{folder} holds no file that is named as {format}. Give the files, or a glob.")
     return _in_one_folder(folder, files)
 

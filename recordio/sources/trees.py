@@ -105,6 +105,13 @@ class ImageTree:
             self.classes[LOOSE_CLASS] = self.classes.pop(LOOSE_CLASS)
         self.count = sum(listed.file_count for listed in self.folders())
 
+    @classmethod
+    def of(cls, folder: str, opening: Opening) -> "ImageTree":
+        """It is worked out once, for recognition and for the source alike."""
+        if folder not in opening.found:
+            opening.found[folder] = cls(opening.walk(folder))
+        return opening.found[folder]
+
     def folders(self) -> Iterator[Listed]:
         return (listed for own in self.classes.values() for listed in own)
 
@@ -115,7 +122,7 @@ class ImageTree:
 
     def joined_paths(self) -> Iterator[str]:
         """As `paths`, for each folder at once, with a NUL after each path."""
-        for path, joined, _ in self.folders():
+        for path, joined, *_ in self.folders():
             yield path + joined[:-1].replace("\0", "\0" + path) + "\0" if path else joined
 
     def left_out(self, used: Container[str] = (), images: bool = False) -> LeftOut:
@@ -158,7 +165,7 @@ class ImageTree:
         joined = listed.joined
         if is_hidden(listed.path):
             self.hidden += [listed.path + name for name in listed.files]
-            return listed._replace(joined="")
+            return Listed.of(listed.path, (), listed.folders)
         suffix = joined[joined.rfind(".") :]
         alike = suffix[:-1].lower() in IMAGE_SUFFIXES and joined.count(suffix) == listed.file_count
         if alike and joined[0] != "." and "\0." not in joined:
@@ -169,4 +176,4 @@ class ImageTree:
                 images.append(name)
             else:
                 (self.hidden if name[0] == "." else self.others).append(listed.path + name)
-        return listed._replace(joined="\0".join([*images, ""]))
+        return Listed.of(listed.path, images, listed.folders)

@@ -17,15 +17,18 @@ class Listed(NamedTuple):
 
     path: str  # Relative to the top, and ending in a slash unless it is the top.
     joined: str  # Its files' names in order, each followed by a NUL. A million strings would take 60 MB more.
+    file_count: int
     folders: list[str]
+
+    @classmethod
+    def of(cls, path: str, files: Iterable[str] = (), folders: Iterable[str] = ()) -> "Listed":
+        ordered = sorted(files)
+        ordered.append("")
+        return cls(path, "\0".join(ordered), len(ordered) - 1, sorted(folders))
 
     @property
     def files(self) -> list[str]:
         return self.joined.split("\0")[:-1]
-
-    @property
-    def file_count(self) -> int:
-        return self.joined.count("\0")
 
 
 def walk(
@@ -65,7 +68,7 @@ def arranged(paths: Iterable[str]) -> list[Listed]:
                 folders[own[:depth]].add(part)
         files[own].append(name)
     return [
-        Listed("/".join((*own, "")), _join(set(files[own]) - folders[own] - {""}), sorted(folders[own]))
+        Listed.of("/".join((*own, "")), set(files[own]) - folders[own] - {""}, folders[own])
         for own in sorted({*files, *folders})
     ]
 
@@ -88,10 +91,4 @@ def _list(path: str, relative: str, on_file: Callable[[int], None] | None) -> Li
             files += map(_name, filterfalse(set(inner).__contains__, some) if inner else some)
             if on_file:
                 on_file(len(some) - len(inner))
-    return Listed(relative, _join(files), sorted(folders))
-
-
-def _join(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    ordered.append("")
-    return "\0".join(ordered)
+    return Listed.of(relative, files, folders)

@@ -1,10 +1,12 @@
 """Loose files: their makers, and each peer that reads them. A peer is imported only by its own function."""
 
 import csv
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
-from tools.bench import timing
 from tools.bench.contenders.common import BATCH, MEAN, STD, ImageEpoch, Records, Repeated
 from tools.bench.timing import THREADS
 
@@ -86,19 +88,17 @@ def with_tfdata(path):
     return ImageEpoch(data.batch(BATCH).prefetch(2).with_options(options), lambda batch: batch)
 
 
-def _opening(open_folder):
-    before = timing.memory("VmRSS")
-    figures = timing.measure(lambda: len(open_folder()))
-    return figures | {"peak_bytes": timing.memory() - before}
+_OPENING = """
+import json, sys
+from {} as open_folder
+from tools.bench import timing
+
+before = timing.memory("VmRSS")
+figures = timing.measure(lambda: len(open_folder(sys.argv[1])))
+print(json.dumps(figures | dict(peak_bytes=timing.memory() - before)))
+"""
 
 
-def opening(path):
-    from recordio import Dataset
-
-    return _opening(lambda: Dataset(path))
-
-
-def opening_with_pytorch(path):
-    from torchvision.datasets import ImageFolder
-
-    return _opening(lambda: ImageFolder(path))
+def opening(path, opener):
+    """In a new process, whose peak memory nothing else has raised."""
+    return json.loads(subprocess.check_output([sys.executable, "-c", _OPENING.format(opener), path]))

@@ -29,7 +29,10 @@ def _loading(name, source):
     ]
 
 
-_OPENING = loose.opening(MILLION), {"ImageFolder": pytorch.opening_with_pytorch(MILLION)}
+_OPENING = (
+    loose.opening(MILLION, "recordio import Dataset"),
+    {"ImageFolder": pytorch.opening(MILLION, "torchvision.datasets import ImageFolder")},
+)
 
 GROUPS = [
     Group(
