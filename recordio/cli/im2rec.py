@@ -99,7 +99,12 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     conversion: Conversion = Unchanged()
     if not args.pass_through:
         conversion = AsMXNet(
-            args.resize, args.center_crop, args.encoding, args.quality, "RGB", args.color, args.inter_method
+            args.resize,
+            args.center_crop,
+            args.encoding,
+            args.quality,
+            color=args.color,
+            interpolation=args.inter_method,
         )
     opening = Opening(allow_outside=True, packing=True)
     summary = Summary(output, notes=opening.notes)
