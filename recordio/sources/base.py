@@ -19,6 +19,7 @@ from recordio.records.blocks import SPARE, Block
 
 _SPREAD_SAMPLES, _SPREAD_BYTES = 32, 32 << 20
 _SPREAD_CHUNKS = 3
+_FRAMING = 64  # Bytes between records that are not worth leaving out of a copy.
 _SCAN_SAMPLES, _SCAN_BYTES = 1 << 16, 16 << 20
 
 
@@ -262,16 +263,30 @@ def select(block: Block, rows: np.ndarray) -> Block:
 
 def interleave(pieces: list[tuple[np.ndarray, Block]], count: int) -> Block:
     """A new block of `count` rows, with a copy of each piece's records at its rows."""
-    sizes = np.empty(count, np.int64)
+    starts, sizes, end = np.empty(count, np.int64), np.empty(count, np.int64), 0
+    errors: dict[int, CorruptRecordError] = {}
+    copies: list[tuple[Any, list[tuple[int, int, int]]]] = []
     for rows, block in pieces:
+        if not len(rows):
+            continue
+        low, high = int(block.starts.min()) & ~3, int((block.starts + block.sizes).max())
+        rooms = block.sizes + 3 & ~3
+        if high - low <= int(rooms.sum()) + _FRAMING * len(rows):  # They lie together, so one copy does.
+            starts[rows] = block.starts + (end - low)
+            copies.append((block.data, [(end, low, high - low)]))
+            end += high - low + 3 & ~3
+        else:
+            starts[rows] = tos = end + np.cumsum(rooms) - rooms
+            spans = zip(tos.tolist(), block.starts.tolist(), block.sizes.tolist(), strict=True)
+            copies.append((block.data, list(spans)))
+            end += int(rooms.sum())
         sizes[rows] = block.sizes
-    bounds = np.append(0, np.cumsum(sizes + 3 & ~3))
-    joined = Block(BufferPool().empty((int(bounds[-1]) + SPARE,)), bounds[:-1], sizes)
+        errors |= {int(rows[at]): error for at, error in block.errors.items()}
+    joined = Block(BufferPool().empty((end + SPARE,)), starts, sizes, errors)
     joined.data[-SPARE:] = 0
-    out = joined.data.data
-    for rows, block in pieces:
-        data, spans = block.data.data, (each.tolist() for each in (bounds[rows], block.starts, block.sizes))
-        for to, start, size in zip(*spans, strict=True):
+    for data, own in copies:
+        # NumPy lets go of the GIL for a large copy, and a memoryview is quicker for a small one.
+        out, data = (joined.data, data) if len(own) == 1 else (joined.data.data, data.data)
+        for to, start, size in own:
             out[to : to + size] = data[start : start + size]
-        joined.errors |= {int(rows[at]): error for at, error in block.errors.items()}
     return joined
