@@ -16,8 +16,13 @@ from recordio import transforms as T
 from tests.support import contents
 
 
+@pytest.fixture
 def our_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("recordio")]
+    """Those that this test starts. An earlier one may have left idle threads in the pool for stores."""
+    before = set(threading.enumerate())
+    return lambda: [
+        each for each in threading.enumerate() if each.name.startswith("recordio") and each not in before
+    ]
 
 
 def test_next_stops_until_reset(ten):
@@ -81,7 +86,7 @@ def test_a_peek_on_one_rank_keeps_ranks_together(forty):
 
 
 @pytest.mark.parametrize("shuffle", [True, "chunks"])
-def test_leaving_a_loop_leaves_nothing_running(forty, shuffle):
+def test_leaving_a_loop_leaves_nothing_running(forty, shuffle, our_threads):
     gc.collect()
     batches = RecordIter(forty, 2, threads=3, shuffle=shuffle)
     for _ in batches:
