@@ -120,7 +120,7 @@ class Pipeline:
         if not (self._stages.views and isinstance(given, Mapping)):
             return given
         return {
-            name: value for key, value in given.items() for name in np.ravel(groups.get(key, key)).tolist()
+            name: value for key, value in given.items() for name in np.ravel(groups.get(key) or key).tolist()
         }
 
     def samples(self, rows: Rows, values: dict[str, list[Any]]) -> list[Any]:
