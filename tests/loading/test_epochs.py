@@ -126,7 +126,7 @@ while True:
         assert child.communicate(timeout=60)[1].strip().endswith(b"KeyboardInterrupt")
 
 
-def test_a_threads_error_is_raised_at_its_own_batch(forty):
+def test_a_threads_error_is_raised_at_its_own_batch(forty, our_threads):
     unlucky = Dataset(forty)[9][0]
 
     def check(image):
