@@ -1,10 +1,16 @@
 import os
+import random
+import signal
 import tempfile
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell starts a background job with Ctrl-C ignored, and the tests of interrupts need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # A storage client that lost its options must fail here, not go looking for a cloud's credentials.
 os.environ["AWS_METADATA_ENDPOINT"] = "http://127.0.0.1:9"
@@ -15,3 +21,9 @@ for name in ("HF_HUB_DISABLE_TELEMETRY", "NO_ALBUMENTATIONS_UPDATE"):
 # The indexes of scanned files stay out of the user's own cache.
 _indexes = tempfile.TemporaryDirectory()
 os.environ["RECORDIO_INDEX_DIR"] = _indexes.name
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """A Dataset's transforms draw on Python's generator."""
+    random.seed(0)

@@ -88,7 +88,7 @@ class Reading:
     def decoding(self, fields: Fields, traits: Callable[[str], list[Traits]]) -> Fields:
         """With each image field told how to decode. `traits` gives a spread of a field's images."""
         fields, images = dict(fields), image_fields(fields)
-        seen = {name: traits(name) for name, own in images.items() if not own.shape}
+        seen = {name: traits(name) if own.surveyed else [] for name, own in images.items() if not own.shape}
         for number, (name, own) in enumerate(images.items()):
             own = replace(own, forced=self.depth is not None)
             if own.shape:

@@ -117,6 +117,8 @@ class ImageField(Field):
 
     type = "image"
     stored_as: ClassVar[Any] = EncodedImage
+    # Whether the files have a say in the depth and the bands that they are decoded to.
+    surveyed: ClassVar[bool] = True
     channels: int = 3
     dtype: str = "uint8"
     upright: bool = True

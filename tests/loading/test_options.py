@@ -25,9 +25,14 @@ def test_a_length_that_could_mean_several_fields_asks_which(tmp_path):
         from_json(tmp_path, [{"t": [1], "embedding": [0.5]}], 1, collate=Stack(4)).next()
 
 
-@pytest.mark.parametrize("values", [[1, "a"], [1, None], [["a", "b"], ["c"]], [[], ["c"]]])
+@pytest.mark.parametrize("values", [[1, "a"], [["a", "b"], ["c"]], [[], ["c"]]])
 def test_what_is_not_all_numbers_is_left_as_it_is(tmp_path, values):
     assert from_json(tmp_path, values, 2).next().data[0].tolist() == values
+
+
+def test_a_missing_number_is_marked(tmp_path):
+    batch = from_json(tmp_path, [1, None], 2).next()
+    assert (batch.data[0].tolist(), batch.present["data"].tolist()) == ([1, 0], [True, False])
 
 
 @pytest.mark.parametrize("options", [{"data_shape": (3, 4, 4)}, {"channels": "BGR"}])

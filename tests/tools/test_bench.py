@@ -65,7 +65,7 @@ def test_every_call_names_a_function_and_an_input_has_one_recipe():
         assert name in {node.name for node in tree.body if isinstance(node, ast.FunctionDef)}, call
         for argument in call.args:
             if isinstance(argument, Input):
-                assert recipes.setdefault(argument.name, argument) == argument
+                assert recipes.setdefault(argument.name, argument.make) == argument.make
                 calls.append(argument.make)
     assert len({row.name for row in rows}) == len(rows)
 

@@ -86,6 +86,7 @@ class _AnyLabels(Labelled):
 @dataclass(frozen=True, kw_only=True)
 class _Image(ImageField):
     as_imdecode: bool
+    surveyed = False
 
     def decoder(self, images: EncodedImages) -> Pictures:
         if not (self.as_imdecode and any(map(_may_be_turned, images.files()))):

@@ -60,6 +60,8 @@ class ListedLabels:
 
 
 class _Image(ImageField):
+    surveyed = False
+
     def decoder(self, images: EncodedImages) -> Pictures:
         return decoding.pictures(*images, MODES[self.channels], self.upright)
 
