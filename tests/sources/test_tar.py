@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from recordio import CorruptRecordError, Dataset, RecordIOError, RecordIter
+from recordio import CorruptRecordError, Dataset, RecordIOError, RecordIter, packing
 from recordio.sources.opening import open_with
 from recordio.sources.options import Opening
 from recordio.sources.sharded import streams
@@ -227,3 +227,10 @@ def test_a_cut_or_joined_archive_is_refused(tmp_path):
         path.write_bytes(content)
         with pytest.raises(RecordIOError, match=r"a\.tar: not a whole tar file, in or after \d+"):
             Dataset(path)
+
+
+def test_a_sample_that_is_too_large_stops_the_unpacking(tmp_path, monkeypatch):
+    monkeypatch.setattr("recordio.sources.tar.index.MAX_RECORD_BYTES", 100)
+    members = [(name, bytes(60)) for name in ("a.x", "b.x", "b.y", "b.z")]
+    with pytest.raises(RecordIOError, match=r"with b\.y, sample b is too large"):
+        packing.pack(tar(tmp_path / "a.tar.gz", members, "w:gz"), tmp_path / "a.rec")

@@ -5,7 +5,7 @@ import math
 import re
 from array import array
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import IO, Any
 
 import numpy as np
@@ -52,7 +52,16 @@ def texts(index: Index, name: str) -> list[str]:
 
 
 def unpack(file: File, stream: IO[bytes]) -> Iterator[bytes]:
-    return as_plain_tar(file, stream, partial(_is_wanted, file.path))
+    last_key, total = None, 0
+
+    def is_wanted(name: str, size: int) -> bool:
+        """A sample that is too large is refused at once, and not after the rest has filled the disk."""
+        nonlocal last_key, total
+        key = split_name(name)[0]
+        last_key, total = key, size + total * (key == last_key)
+        return _is_wanted(file.path, name, total)
+
+    return as_plain_tar(file, stream, is_wanted)
 
 
 def _is_wanted(path: str, name: str, size: int) -> bool:

@@ -56,8 +56,8 @@ recordio antialiases, and gives Pillow's pixels. Most peers do less, which favou
 | FFCV | Antialiasing and the move to NCHW. It reads its own format, converted beforehand |
 | TurboLoader | Antialiasing, switched off; the crop of `eval`; the mirror of `face`. It reads a tar file |
 
-Peak memory is resident memory, which includes the input for the peers that map it. A process that has to
-compile the kernels first holds more.
+Peak memory is resident memory, which includes the input for the peers that map it, and for every
+contender the thumbnails by which its output is checked. A process that has to compile the kernels holds more.
 """,
     [
         *(
@@ -109,7 +109,7 @@ full-size photographs. The first ever has an empty cache of compiled kernels.
 )
 
 _PNG = images("png", 4096)
-_WEBP, _PROGRESSIVE = images("webp", 256, 64), images("progressive", 256, 64)
+_WEBP, _PROGRESSIVE = images("webp", 256, 64), images("progressive", 512, 64)
 _OPTIMIZED, _LARGE = images("optimized", 1024), images("large", 48, 4)
 _SHARDS = Input("shards", make.shards(SHORT, Count(1000, 100)), "")
 _CONTENDERS = {
