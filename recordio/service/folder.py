@@ -15,6 +15,7 @@ from recordio.loading.dataset import READING, Dataset
 from recordio.loading.requests import SENT_OPENING
 from recordio.records.listing import Listing, match_files
 from recordio.records.shards import Block
+from recordio.service import quotas
 from recordio.service.refusals import Refusal, limit
 from recordio.sources.base import Subset
 from recordio.sources.discovery import discover
@@ -34,8 +35,7 @@ class _Bounded(Subset):
     """Limits each read by its true size, as weights can pick the largest records every time."""
 
     def read(self, positions: np.ndarray, compiled: bool = False) -> Block:
-        stored = int(self.stored_sizes(positions).sum())
-        limit("the size of the records to read", stored, limits.MAX_SERVED_BATCH_BYTES, "lower batch_size")
+        quotas.check_read(self, positions)
         return super().read(positions, compiled)
 
 

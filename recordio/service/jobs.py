@@ -162,8 +162,7 @@ class _BoundedMix(Mixed):
     """Limits a read as a whole, since each source limits only its own share."""
 
     def read(self, positions: np.ndarray, compiled: bool = False) -> Block:
-        stored = int(self.stored_sizes(positions).sum())
-        limit("the size of the records to read", stored, limits.MAX_SERVED_BATCH_BYTES, "lower batch_size")
+        quotas.check_read(self, positions)
         return super().read(positions, compiled)
 
 

@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from recordio import limits
+from recordio.arguments import at_least
 from recordio.fields.images import ImageField
 from recordio.fields.masks import MaskField, MasksField
 from recordio.loading.builder import BatchBuilder
 from recordio.loading.dataset import Dataset
-from recordio.loading.options import Options, at_least
+from recordio.loading.options import Options
 from recordio.loading.requests import TRANSFORMS
 from recordio.order import Buckets, Chunks, ClassBatches
 from recordio.service.refusals import limit
+from recordio.sources.base import Source
 from recordio.transforms import RandomOrder
 
 _COSTLY_ARGUMENTS = {
@@ -35,6 +37,11 @@ def check_data(data: dict[str, Any]) -> None:
         limit("the number of buckets", len(sampler.get("sizes", ())), limits.MAX_SERVED_BUCKETS)
     count = _count_transforms(data.get("transform"), "transform", 0)
     limit("the number of transforms", count, limits.MAX_SERVED_TRANSFORMS)
+
+
+def check_read(source: Source, positions: np.ndarray) -> None:
+    stored = int(source.stored_sizes(positions).sum())
+    limit("the size of the records to read", stored, limits.MAX_SERVED_BATCH_BYTES, "lower batch_size")
 
 
 def kept_bytes(dataset: Dataset, options: Options) -> int:
