@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,16 @@ from PIL import Image
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "fixtures" / "mxnet"
 EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
-PHOTOS = ROOT.parent / "shared" / "photos"
-IMAGES = ROOT.parent / "shared" / "fixtures" / "images"
+# Real images are other people's, so they are not in the repository. docs/architecture.md describes them.
+PHOTOS = Path(os.environ.get("RECORDIO_PHOTOS", ROOT / "photos")).absolute()
+IMAGES = Path(os.environ.get("RECORDIO_IMAGES", ROOT / "images")).absolute()
 
-needs_photos = pytest.mark.skipif(not PHOTOS.is_dir(), reason="no photographs at ../shared/photos")
-needs_images = pytest.mark.skipif(not IMAGES.is_dir(), reason="no images at ../shared/fixtures/images")
+needs_photos = pytest.mark.skipif(
+    not PHOTOS.is_dir(), reason="RECORDIO_PHOTOS names no folder of photographs"
+)
+needs_images = pytest.mark.skipif(
+    not IMAGES.is_dir(), reason="RECORDIO_IMAGES names no folder of test images"
+)
 
 
 def picture(seed, width=40, height=30):
