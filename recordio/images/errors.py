@@ -1,4 +1,4 @@
-"""The one error of this package."""
+"""The one error of this package, and two ways to raise it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,3 +19,9 @@ def as_image_error(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ImageError(f"{what}: {error}") from error
+
+
+def require_within(count: int, limit: int, what: str) -> None:
+    """Without such limits, a small file can take minutes or gigabytes to decode."""
+    if count > limit:
+        raise ImageError(f"the image is over the limit of {limit:,} {what}")

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ImageFile
 
-from recordio import native
-from recordio.images import exif, jpeg, jpeg2000, limits, png
-from recordio.images.errors import ImageError, as_image_error
-from recordio.limits import MAX_PIXELS
+from recordio import limits, native
+from recordio.images import exif, jpeg, jpeg2000, png
+from recordio.images.errors import ImageError, as_image_error, require_within
 
 Bytes = bytes | bytearray | memoryview | np.ndarray
 
@@ -84,10 +83,10 @@ def parse(data: bytes, upright: bool) -> tuple[Header, Any]:
     width, height = header.width, header.height
     if min(width, height, header.bands) < 1:
         raise ImageError(f"the image is empty: {width} x {height} x {header.bands}")
-    if width * height > MAX_PIXELS:
-        raise ImageError(f"the image is {width} x {height}, over the limit of {MAX_PIXELS:,} pixels")
-    limits.require(header.bands, limits.MAX_BANDS, "bands")
-    limits.require(width * height * header.bands * header.dtype.itemsize, limits.MAX_IMAGE_BYTES, "bytes")
+    if width * height > limits.MAX_PIXELS:
+        raise ImageError(f"the image is {width} x {height}, over the limit of {limits.MAX_PIXELS:,} pixels")
+    require_within(header.bands, limits.MAX_BANDS, "bands")
+    require_within(width * height * header.bands * header.dtype.itemsize, limits.MAX_IMAGE_BYTES, "bytes")
     return header._replace(width=height, height=width) if header.orientation > 4 else header, parsed
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from recordio.images import limits
-from recordio.images.errors import ImageError
+from recordio import limits
+from recordio.images.errors import ImageError, require_within
 
 SOF0, SOF1, SOF2 = 0xC0, 0xC1, 0xC2
 DHT, RST0, SOI, EOI, SOS, DQT, DRI = 0xC4, 0xD0, 0xD8, 0xD9, 0xDA, 0xDB, 0xDD
@@ -56,7 +56,7 @@ def read(data: bytes) -> Jpeg:
     if kind > SOF1 or data[body] < components:  # Otherwise libjpeg takes no second scan.
         scans = 1 + sum(marker == SOS for marker, _, _ in segments)
         most = min(limits.MAX_JPEG_SCANS, limits.MAX_SCANNED_PIXELS // max(1, width * height))
-        limits.require(scans, most, f"scans for a JPEG of {width} x {height}")
+        require_within(scans, most, f"scans for a JPEG of {width} x {height}")
     # Only after the header, since a thumbnail in it has an end marker of its own.
     return Jpeg(
         width, height, components, kind & 3 == 2, app1, kind <= SOF2 and data.rfind(b"\xff\xd9", end) > 0
@@ -94,4 +94,4 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
             return
         at, scanned = max(body, end), scanned or marker == SOS
         yield marker, body, at
-    limits.require(limits.MAX_IMAGE_PIECES + 1, limits.MAX_IMAGE_PIECES, "segments")
+    require_within(limits.MAX_IMAGE_PIECES + 1, limits.MAX_IMAGE_PIECES, "segments")

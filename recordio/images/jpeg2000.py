@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recordio.images import limits
-from recordio.images.errors import ImageError
+from recordio import limits
+from recordio.images.errors import ImageError, require_within
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _COD, _COC, _SOT, _SOD = 0xFF52, 0xFF53, 0xFF90, 0xFF93
@@ -37,8 +37,8 @@ def read(data: bytes) -> Jpeg2000:
             style = body[5:] if marker == _COD else body[flags + 1 :]
             layers = max(layers, int.from_bytes(body[2:4]) if marker == _COD else 1)
             blocks = max(blocks, bands * _code_blocks(width, height, style, body[flags] & 1))
-    limits.require(_TILE_COST * tiles + blocks, 2 * limits.MAX_IMAGE_PIECES, "code-blocks and tiles")
-    limits.require(layers * (tiles + blocks), 64 * limits.MAX_IMAGE_PIECES, "layers of code-blocks")
+    require_within(_TILE_COST * tiles + blocks, 2 * limits.MAX_IMAGE_PIECES, "code-blocks and tiles")
+    require_within(layers * (tiles + blocks), 64 * limits.MAX_IMAGE_PIECES, "layers of code-blocks")
     dtype = np.dtype(f"{'i' if signed else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
     return Jpeg2000(width, height, bands, dtype, data[:start])
 
@@ -82,4 +82,4 @@ def _segments(data: bytes, at: int) -> Iterator[tuple[int, bytes]]:
             next_tile = at + int.from_bytes(data[at + 6 : at + 10])
         yield marker, data[at + 4 : at + 2 + length]
         at += 2 + length
-    limits.require(limits.MAX_IMAGE_PIECES + 1, limits.MAX_IMAGE_PIECES, "segments")
+    require_within(limits.MAX_IMAGE_PIECES + 1, limits.MAX_IMAGE_PIECES, "segments")

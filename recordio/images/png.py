@@ -4,8 +4,8 @@ import struct
 import zlib
 from typing import NamedTuple
 
-from recordio.images import limits
-from recordio.images.errors import ImageError
+from recordio import limits
+from recordio.images.errors import ImageError, require_within
 
 START, END = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\0\0\0\0IEND\xaeB`\x82"
 PALETTE = 3
@@ -40,7 +40,7 @@ def read(data: bytes) -> Png:
             break
         chunks.append((name, at - 4 - length, at - 4))
         if len(chunks) > limits.MAX_IMAGE_PIECES:
-            limits.require(len(chunks), limits.MAX_IMAGE_PIECES, "chunks")
+            require_within(len(chunks), limits.MAX_IMAGE_PIECES, "chunks")
     return tuple.__new__(Png, (*_HEADER.unpack_from(data), chunks))
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from recordio.images import exif, limits
-from recordio.images.errors import ImageError
-from recordio.limits import MAX_PIXELS
+from recordio import limits
+from recordio.images import exif
+from recordio.images.errors import ImageError, require_within
 
 _ORIENTATION, _XMP, _OFFSETS = 274, 700, (273, 324)
 # Those whose output is bounded by the strip's size. A strip that is itself an image could claim any size.
@@ -106,9 +106,9 @@ def _pages(data: bytes) -> list[Any]:
         pages[page.offset] = page = page.aspage()
         pieces += len(page.tags) + _strips(page)
         tag_bytes += sum(tag.valuebytecount for tag in page.tags)
-        limits.require(len(pages), limits.MAX_BANDS, "pages")
-        limits.require(pieces, limits.MAX_IMAGE_PIECES, "tags and strips")
-        limits.require(tag_bytes - len(data), limits.MAX_METADATA_BYTES, "bytes that its tags share")
+        require_within(len(pages), limits.MAX_BANDS, "pages")
+        require_within(pieces, limits.MAX_IMAGE_PIECES, "tags and strips")
+        require_within(tag_bytes - len(data), limits.MAX_METADATA_BYTES, "bytes that its tags share")
     if not pages:
         raise ImageError("the TIFF is truncated, or has no pages")
     return list(pages.values())
@@ -123,9 +123,9 @@ def _full_size(pages: list[Any]) -> list[Any]:
         # Pillow decodes surplus strips over the others, and a tile may be far larger than its image.
         across = page.tilewidth or page.imagewidth
         down = page.tilelength or min(page.rowsperstrip or page.imagelength, page.imagelength)
-        limits.require(across * down, MAX_PIXELS, "pixels")
+        require_within(across * down, limits.MAX_PIXELS, "pixels")
         nbytes = across * down * page.shaped[-1] * math.ceil(np.max(page.bitspersample) / 8)
         covered += _strips(page) * nbytes * page.tiledepth
         read_bytes += sum(min(size, page.parent.filehandle.size) for size in page.databytecounts)
-    limits.require(max(covered, read_bytes), 2 * limits.MAX_IMAGE_BYTES, "bytes in its strips or tiles")
+    require_within(max(covered, read_bytes), 2 * limits.MAX_IMAGE_BYTES, "bytes in its strips or tiles")
     return pages

@@ -6,10 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from recordio.images import codec, geometry, headers, kernels, limits, opencv, reference
+from recordio import limits
+from recordio.images import codec, geometry, headers, kernels, opencv, reference
 from recordio.images.codec import ImageError
 from recordio.images.pictures import Pictures
-from recordio.limits import MAX_PIXELS
 
 # Bytes for each pixel, at the peak: to decode a baseline JPEG, or anything else; and to hold and encode.
 _BASELINE_JPEG_BYTES, _DECODING_BYTES, _ENCODING_BYTES = 8, 12, 4
@@ -63,7 +63,7 @@ class Reencoded:
 
     def memory(self, data: bytes) -> Memory:
         header = headers.read(data, upright=False)
-        pixels = min(self._rendered_pixels(header.width, header.height), MAX_PIXELS)
+        pixels = min(self._rendered_pixels(header.width, header.height), limits.MAX_PIXELS)
         each = 3 * header.bands * header.dtype.itemsize if self._is_deep(header) else 0
         return Memory(3 * len(data) + max(each, _ENCODING_BYTES) * pixels, _decoding_bytes(header))
 
@@ -100,7 +100,7 @@ class Reencoded:
             )
         plan = self._plan(np.array([values.shape[1]]), np.array([values.shape[0]]))
         pixels = int(plan.table[geometry.WIDTH, 0]) * int(plan.table[geometry.HEIGHT, 0])
-        if pixels > (most := min(MAX_PIXELS, limits.MAX_IMAGE_BYTES // values[0, 0].nbytes)):
+        if pixels > (most := min(limits.MAX_PIXELS, limits.MAX_IMAGE_BYTES // values[0, 0].nbytes)):
             return _too_large(most)
         resized = reference.render(values, plan.table[:, 0].tolist(), plan.filter, plan.fill, alpha=False)
         return codec.encode(resized, "TIFF" if header.multiband else "PNG")
@@ -114,7 +114,7 @@ class Reencoded:
         joined = np.frombuffer(b"".join(images), np.uint8)
         pictures = Pictures.encoded(joined, np.cumsum(sizes) - sizes, sizes, self.mode)
         plan = self._plan(pictures.widths, pictures.heights)
-        too_large = plan.table[geometry.WIDTH] * plan.table[geometry.HEIGHT] > MAX_PIXELS
+        too_large = plan.table[geometry.WIDTH] * plan.table[geometry.HEIGHT] > limits.MAX_PIXELS
         plan.table[geometry.RESIZED_WIDTH : geometry.RESIZED_HEIGHT + 1, too_large] = 1
         plan.table[geometry.WIDTH : geometry.HEIGHT + 1, too_large] = 1
         for row, pixels in enumerate(pictures.render(plan, reverse=self.mode == "RGB")):
@@ -205,7 +205,7 @@ class AsMXNet(Reencoded):
         if self.resize:
             height, width = np.array(pixels.shape[:2])
             size = tuple(map(int, self._resized(width, height)))
-            if size[0] * size[1] > MAX_PIXELS:
+            if size[0] * size[1] > limits.MAX_PIXELS:
                 return _too_large()
             method = self.interpolation
             if method == opencv.RANDOM:  # Chosen by content, so that threads change nothing.
@@ -229,5 +229,5 @@ def _decoding_bytes(header: headers.Header) -> int:
     return header.width * header.height * max(_DECODING_BYTES, 3 * stored)
 
 
-def _too_large(most: int = MAX_PIXELS) -> ImageError:
+def _too_large(most: int = limits.MAX_PIXELS) -> ImageError:
     return ImageError(f"resized, it would be over the limit of {most:,} pixels")

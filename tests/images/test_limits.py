@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from recordio import mx
-from recordio.images import codec, headers, limits
+from recordio import limits, mx
+from recordio.images import codec, headers
 from recordio.images.codec import ImageError
 from recordio.images.pictures import decode_one
 from tests.images.support import jpeg_segment, pictures_of, png_chunk, tiff_of, turned, whole

@@ -6,7 +6,7 @@ any other.
 
 import numpy as np
 
-from recordio.images import limits
+from recordio import limits
 from recordio.images.compiled.jpeg.frame import BLOCK, queue_pair
 from recordio.images.compiled.jpeg.idct import PAIR, transform_pairs
 from recordio.images.compiled.jpeg.markers import read_selectors, read_tables
