@@ -18,7 +18,7 @@ LAYERS = [
     {"loading"},
     {"packing"},
     {"upkeep"},
-    {"service", "mx", "torch", "jax", "ray"},
+    {"service", "mx", "torch", "jax", "ray", "demo"},
     {"accelerate", "lightning"},
     {"cli", "__init__", "__main__"},
 ]

@@ -11,6 +11,7 @@ from recordio.errors import RecordIOError
 
 # Imported only when named, so that no command pays for another's dependencies.
 COMMANDS = {
+    "demo": "recordio.cli.demo:demo",
     "pack": "recordio.cli.pack:pack",
     "serve": "recordio.cli.serve:serve",
     "info": "recordio.cli.info:info",
