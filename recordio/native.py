@@ -6,7 +6,7 @@ Importing Numba and loading the code are done by another thread, since Ctrl-C wo
 
 import contextlib
 import hashlib
-import logging  # Before `register_at_fork`, so that a fork waits for us before it takes logging's lock.
+import logging  # Before `at_fork`, so that a fork waits for us before it takes logging's lock.
 import os
 import subprocess
 import sys
@@ -173,8 +173,9 @@ def _compile(module_name: str, key: str) -> bytes:
         command.insert(4, root)
     with _no_forks:  # A child forked now would hold the pipes open.
         pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        # In its own session, so that the terminal's Ctrl-C is not taken for a failure to compile.
-        process = subprocess.Popen(command, start_new_session=True, **pipes)
+        # In its own session or group, so that the terminal's Ctrl-C is not taken for a failure to compile.
+        group = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+        process = subprocess.Popen(command, start_new_session=True, creationflags=group, **pipes)
     with process:
         try:
             output, errors = _wait_for(process)
@@ -217,9 +218,8 @@ def _after_fork_in_child() -> None:
                 _forked_inside_numba = True
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=lambda: _no_forks.acquire(),
-        after_in_parent=lambda: _no_forks.release(),
-        after_in_child=_after_fork_in_child,
-    )
+workers.at_fork(
+    before=lambda: _no_forks.acquire(),
+    after_in_parent=lambda: _no_forks.release(),
+    after_in_child=_after_fork_in_child,
+)

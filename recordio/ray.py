@@ -25,7 +25,7 @@ from recordio.packing.engine import Summary
 from recordio.records.listing import UNFINISHED, list_files
 from recordio.records.names import Names
 from recordio.records.transaction import Transaction
-from recordio.storage import pool
+from recordio.storage import pool, system
 from recordio.storage.files import is_url, open_optional
 from recordio.storage.options import sending_secrets
 
@@ -242,7 +242,7 @@ def _publish(finished: dict[str, Summary]) -> None:
                 for attempt, name in zip(Names.of(summary.path)[:3], transaction.names, strict=False):
                     staged = transaction.stage(name).name
                     shutil.copymode(staged, attempt)
-                    os.replace(attempt, staged)
+                    system.replace(attempt, staged)
                 transaction.commit()
             summary.path = path
         except (RecordIOError, OSError) as error:

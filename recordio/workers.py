@@ -218,6 +218,12 @@ def _close_pools() -> None:
             pool.close(seconds)
 
 
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """`os.register_at_fork`, on the systems that fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
 def check_cancelled() -> None:
     """Raise `Cancelled` if this thread works on a task that is no longer wanted."""
     if (task := getattr(_current, "task", None)) and task.unwanted():

@@ -37,7 +37,11 @@ def count(number: int, noun: str) -> str:
 
 
 def say(text: str, err: bool = False) -> None:
-    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr if err else sys.stdout)
+    """What the stream's encoding lacks is escaped. On Windows, that of a pipe lacks most letters."""
+    stream = sys.stderr if err else sys.stdout
+    encoding = stream.encoding or "utf-8"
+    lines = "\n".join(map(printable, text.split("\n")))
+    print(lines.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 def printable(text: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from recordio import limits
+from recordio.cli.output import say
 
 _FILE = click.Path(exists=True, dir_okay=False)
 
@@ -53,4 +54,4 @@ def serve(folder: str, **options: Any) -> None:
         from recordio.service.server import run
     except ModuleNotFoundError as error:
         raise click.ClickException(str(error)) from None
-    run(folder, announce=lambda url: click.echo(f"Serving {folder} at {url}"), **options)
+    run(folder, announce=lambda url: say(f"Serving {folder} at {url}"), **options)

@@ -10,6 +10,7 @@ import click
 
 from recordio.cli.output import say
 from recordio.cli.sources import source_options
+from recordio.storage import system
 
 _BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -76,7 +77,7 @@ def view(path: str, output: str | None, transform: str | None, overwrite: bool, 
     sheet.save(png := io.BytesIO(), "PNG", compress_level=3)
     if overwrite and os.path.lexists(output):
         create_file(partial := f"{output}.{os.getpid()}.partial", png.getvalue())
-        os.replace(partial, output)
+        system.replace(partial, output)
     else:
         create_file(output, png.getvalue())
     say(f"Wrote {output}.")

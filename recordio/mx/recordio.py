@@ -22,6 +22,7 @@ from recordio.records.scan import payloads
 from recordio.records.transaction import drop_manifest
 from recordio.sources.rec.header import HEADER, pack_header, split_header
 from recordio.storage.files import PathLike, is_url
+from recordio.storage.paths import future_identity
 from recordio.storage.writing import WholeWrites
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
@@ -186,7 +187,7 @@ class MXIndexedRecordIO(MXRecordIO):
         self._all_listed: bool | None = None
 
     def _open_to_write(self) -> None:
-        if os.path.realpath(self.idx_path) == os.path.realpath(self.uri):
+        if future_identity(self.idx_path) == future_identity(self.uri):
             raise ValueError(f"the index and the records need a file each, not both {self.uri}")
         super()._open_to_write()
         self.fidx, self._idx_size = self._files.enter_context(WholeWrites(self.idx_path, "w")), 0

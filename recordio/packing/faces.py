@@ -8,6 +8,7 @@ import numpy as np
 from recordio.records.writer import RecordWriter
 from recordio.sources.rec.header import pack_header
 from recordio.storage.files import is_url
+from recordio.storage.paths import join
 
 
 def face_keys(labels: np.ndarray) -> np.ndarray | range:
@@ -37,14 +38,14 @@ def write_identities(writer: RecordWriter, labels: np.ndarray) -> list[str]:
 def write_property(output: str, labels: np.ndarray, size: tuple[int, int]) -> list[str]:
     """Write `classes,height,width` beside the set. A folder has one such file, so it may be another's."""
     line = f"{int(labels.max()) + 1},{size[1]},{size[0]}"
-    path = os.path.join(os.path.dirname(output), "property")
+    path = join(os.path.dirname(output), "property")
     if is_url(output):
         return [f"For InsightFace, add {path} with the line {line}."]
     try:
-        with open(path, "x") as file:
+        with open(path, "x", encoding="ascii") as file:
             file.write(line)
     except FileExistsError:
-        with open(path, errors="replace") as file:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
             if file.read(100).strip() != line:
                 return [f"{path} was left alone. For {output} it should read {line}."]
     return []

@@ -8,6 +8,7 @@ from itertools import islice
 from recordio.errors import RecordIOError
 from recordio.sources.lists import Row, format_row
 from recordio.sources.trees import has_suffix
+from recordio.storage import system
 from recordio.storage.folders import walk
 
 _MXNET_SEED = 100
@@ -61,7 +62,7 @@ def write_list(path: str, rows: Sequence[Row]) -> None:
     try:
         with open(partial, "w", encoding="utf-8", errors="surrogateescape", newline="") as file:
             file.writelines(format_row(row.id, (f"{x:f}" for x in row.labels), row.path) for row in rows)
-        os.replace(partial, path)
+        system.replace(partial, path)
     finally:
         if os.path.exists(partial):
             os.remove(partial)

@@ -1,11 +1,11 @@
 """Keeping threaded work within a number of bytes, whatever the sizes of its items."""
 
-import ctypes
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
+from recordio.storage import system
 from recordio.workers import Pool, Task
 
 Item = TypeVar("Item")
@@ -58,7 +58,7 @@ def malloc_retaining(nbytes: int) -> Iterator[None]:
     Once large blocks have been freed, it would keep up to 64 MiB for each (see mallopt(3)). It cannot be
     told to adapt again, so it is left at that.
     """
-    mallopt = _glibc("mallopt")
+    mallopt = system.glibc("mallopt")
 
     def retain(size: int) -> None:
         mallopt(_M_TRIM_THRESHOLD, size)
@@ -73,9 +73,4 @@ def malloc_retaining(nbytes: int) -> Iterator[None]:
 
 def trim_malloc() -> None:
     """Give back the freed memory that lies between blocks still in use, which glibc never does by itself."""
-    _glibc("malloc_trim")(0)
-
-
-def _glibc(function: str) -> Callable[..., object]:
-    """Other C libraries lack these functions."""
-    return getattr(ctypes.CDLL(None), function, lambda *_: None)
+    system.glibc("malloc_trim")(0)

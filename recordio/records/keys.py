@@ -1,7 +1,6 @@
 """A dataset's keys as flat arrays: no Python object for each, and nothing that a fork would copy."""
 
 import operator
-import os
 import weakref
 from abc import abstractmethod
 from bisect import bisect_right
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from isal.isal_zlib import crc32
 
+from recordio import workers
 from recordio.lazy import cached_property
 
 Key = int | str
@@ -211,7 +211,7 @@ def _prepare_for_fork() -> None:
             keys._find = keys._finder()
 
 
-os.register_at_fork(before=_prepare_for_fork)
+workers.at_fork(before=_prepare_for_fork)
 
 
 def int_keys(values: np.ndarray) -> Keys:

@@ -13,6 +13,7 @@ from recordio.errors import CorruptRecordError
 from recordio.records.names import Names
 from recordio.storage.braces import expand_braces
 from recordio.storage.files import Options, PathLike, is_url
+from recordio.storage.paths import slashed
 
 UNFINISHED = (
     ".unfinished"  # After the name of each output of a split or of a pack on Ray, until all are there.
@@ -23,7 +24,9 @@ UNFINISHED_REASON = (
 )
 
 _IN_FOLDER = "[!.]*.[rR][eE][cC]"  # macOS leaves a hidden `._NAME.rec` beside each file that it copies.
-_NOT_RECORDS = re.compile(r"(\.(idx|idx\.old\d+|manifest|journal|lock|new|unfinished|lst)|(^|/)property)$")
+_NOT_RECORDS = re.compile(
+    r"(\.(idx(\.old\d+)?|manifest|journal|lock|new|unfinished|replaced|lst)|^property)$"
+)
 _SHARD = re.compile(r"(.*\D|)(\d{2,6})(-of-(0\d{1,5}|\d{5})(?:\.[^-]*)?)")
 
 
@@ -108,7 +111,7 @@ def _match(path: str, storage_options: Options) -> _Matches:
         ]
     pattern = _IN_FOLDER if is_folder else os.path.basename(path)
     names = sorted({name for name in names if _fits(name.removesuffix(UNFINISHED), pattern)})
-    files = [name for name in names if not _NOT_RECORDS.search(name)]
+    files = [name for name in names if not _NOT_RECORDS.search(os.path.basename(name))]
     marks = [name for name in names if name.endswith(UNFINISHED)]
     if not files and not marks:
         reason = "No .rec file in this folder" if is_folder else "No such record file"
@@ -127,8 +130,9 @@ def _fits(path: str, pattern: str) -> bool:
 
 def _glob(pattern: str) -> list[str]:
     """As `glob`, but a part that is the name of a file, such as `run[1]`, means only that file."""
-    parts = [part for part in pattern.split(os.sep) if part]
-    paths = [os.sep if os.path.isabs(pattern) else ""]
+    drive, rest = os.path.splitdrive(pattern)
+    parts = [part for part in slashed(rest).split("/") if part]
+    paths = [drive + os.sep * slashed(rest).startswith("/")]
     for part in [*parts, "*"] if parts[-1:] == ["**"] else parts:
         if part == "**":
             paths = [folder for path in paths for folder in _folders_under(path)]

@@ -20,7 +20,7 @@ from recordio.records.manifest import Manifest
 from recordio.records.names import Names, is_json
 from recordio.records.rereading import read_checked
 from recordio.records.single import largest_copied, read_payload
-from recordio.storage.files import File, Options, PathLike, is_url, open_file
+from recordio.storage.files import File, Options, PathLike, identity, is_url, open_file
 
 _RUN_RECORDS = 1 << 13
 _BLOCK_COST = 3 << 19  # Setting up a block takes as long as reading this many bytes.
@@ -52,7 +52,7 @@ class Reader(Sequence[bytes]):
         self.indexed = idx is not None  # Whether an .idx lies beside it.
         if index is False:
             idx = manifest_file = None
-        elif index is not None and (idx is None or os.path.realpath(index) != os.path.realpath(names.idx)):
+        elif index is not None and (idx is None or identity(os.fsdecode(index)) != identity(names.idx)):
             idx = open_file(index, storage_options)
         self.manifest = (
             Manifest(manifest_file) if manifest and manifest_file and not is_json(manifest_file) else None
@@ -72,7 +72,7 @@ class Reader(Sequence[bytes]):
         rec, manifest = self.file, self.manifest
         if manifest is None:
             return tables.from_idx(rec, idx) if idx else tables.from_scan(rec)
-        if idx is None or os.path.realpath(idx.path) == os.path.realpath(names.idx_of_manifest):
+        if idx is None or identity(idx.path) == identity(names.idx_of_manifest):
             return tables.from_manifest(rec, idx, manifest)
         table = tables.from_other_idx(rec, idx, manifest)
         sizes, offsets = table.columns.sizes, table.columns.offsets

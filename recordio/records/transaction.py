@@ -19,7 +19,7 @@ class Transaction:
 
     def __init__(self, path: str) -> None:
         self.names = Names.of(os.path.abspath(path))
-        if os.path.isdir(path) or path.endswith(os.sep):
+        if os.path.isdir(path) or not os.path.basename(path):
             raise IsADirectoryError(errno.EISDIR, "a dataset needs a file's name, not a folder's", path)
         if self.names.idx == self.names.rec + ".idx" and os.path.exists(path + ".rec"):
             raise FileExistsError(
@@ -44,7 +44,7 @@ class Transaction:
         """A new file that takes the place of `name` on commit."""
         file = self._open(name + STAGED, "x+b")
         with contextlib.suppress(FileNotFoundError):  # A private dataset stays private.
-            os.fchmod(file.fileno(), os.stat(self.names.rec).st_mode & 0o666 | 0o200)
+            system.copy_permissions(self.names.rec, name + STAGED)
         return file
 
     def extend(self) -> BinaryIO:
@@ -57,7 +57,7 @@ class Transaction:
     def commit(self) -> None:
         for file in self._files:
             file.flush()
-            os.fsync(file.fileno())
+            system.sync(file.fileno())
             file.close()
         if not self._lock.is_held():
             raise RecordIOError(
@@ -90,6 +90,9 @@ class Transaction:
     def _settle(self) -> None:
         """Make the plain names the committed state, and remove all else."""
         names = self.names
+        if os.path.exists(names.journal):
+            for name in names[:3]:
+                system.undo_broken_replace(name)
         if os.path.exists(names.rec) and (journal := open_optional(names.journal)):
             plain = self._open_plain()
             if state := committed(names, journal, plain, open_staged(names).get):
@@ -112,7 +115,7 @@ class Transaction:
                 self._refuse_link("undoing its unfinished append", "put a copy of it in its place")
             with open(self.names.rec, "r+b") as file:
                 file.truncate(size)
-                os.fsync(file.fileno())
+                system.sync(file.fileno())
 
     def _refuse_link(self, change: str, advice: str) -> None:
         if os.path.islink(rec := self.names.rec) or os.stat(rec).st_nlink > 1:
@@ -123,7 +126,7 @@ class Transaction:
     def _rename_staged(self, chosen: list[str]) -> None:
         for name in (self.names.idx, self.names.manifest, self.names.rec):
             if name in chosen:
-                os.replace(name + STAGED, name)
+                system.replace(name + STAGED, name)
                 if name != self.names.idx:
                     self._sync_folder()
 
@@ -135,8 +138,8 @@ class Transaction:
     def _write_journal(self, journal: Journal) -> None:
         with WholeWrites(self.names.journal + STAGED, "wb") as file:
             file.write(journal.encode())
-            os.fsync(file.fileno())
-        os.replace(self.names.journal + STAGED, self.names.journal)
+            system.sync(file.fileno())
+        system.replace(self.names.journal + STAGED, self.names.journal)
         self._sync_folder()
 
     def _sync_folder(self) -> None:
@@ -146,7 +149,7 @@ class Transaction:
 def _remove(*paths: str) -> bool:
     present = [path for path in paths if os.path.lexists(path)]
     for path in present:
-        os.unlink(path)
+        system.remove(path)
     return bool(present)
 
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from recordio import workers
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records import framing
 from recordio.records.blocks import Block
@@ -240,7 +241,7 @@ def _disown_writers() -> None:
         writer._open, writer._lock = False, threading.RLock()
 
 
-os.register_at_fork(after_in_child=_disown_writers)
+workers.at_fork(after_in_child=_disown_writers)
 
 
 def _as_bytes(payload: Any) -> bytes:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -22,9 +23,10 @@ from recordio.sources.discovery import discover
 from recordio.sources.opening import is_folder_of_files, open_as, recognise
 from recordio.sources.options import Opening
 from recordio.sources.trees import is_hidden
+from recordio.storage import system
 from recordio.storage.boundary import ABSENT, Boundary
 from recordio.storage.braces import expand_braces
-from recordio.storage.files import is_url
+from recordio.storage.paths import is_rooted, slashed
 
 # Checking a thousand files for changes is slow, so it may take at most this share of the time.
 _STAT_TIME_SHARE = 0.02
@@ -57,6 +59,9 @@ class Folder:
         )
         if not os.path.isdir(self._root):
             raise NotADirectoryError(f"{os.fspath(path)} is not a folder")
+        separator = f"[/{re.escape(os.sep)}]"
+        parts = map(re.escape, self._root.rstrip("/").split("/"))
+        self._named = re.compile(f"{separator.join(parts)}({separator})?")
         self._opened: LRUCache[str, Opened] = LRUCache(limits.MAX_SERVED_DATASETS)
         self._lock, self._opening = threading.Lock(), [threading.Lock() for _ in range(_LOCKS)]
 
@@ -93,11 +98,11 @@ class Folder:
 
     def listing(self) -> Iterator[str]:
         """The name of each file or folder that looks like a dataset."""
-        return (self.hide(path) for path in discover(self._root) if self._holds(path))
+        return (slashed(self.hide(path)) for path in discover(self._root) if self._holds(path))
 
     def hide(self, text: str) -> str:
         """The text, with its paths as a client would name them."""
-        return text if self._root == os.sep else text.replace(self._prefix, "").replace(self._root, ".")
+        return text if self._root == "/" else self._named.sub(lambda found: "" if found[1] else ".", text)
 
     def _open(self, names: Sequence[str], options: dict[str, Any], salvage: bool) -> Opened:
         reading = {name: options.pop(name) for name in READING if name in options}
@@ -107,7 +112,8 @@ class Folder:
             )
         for option in ("root", "classes"):
             if isinstance(name := options.get(option), str):
-                options[option] = self._path(self._not_hidden(name))
+                options[option] = self._path(name)
+                self._not_hidden(name)
         if not isinstance(options.get("root"), str | None) or not isinstance(
             options.get("classes"), str | list | None
         ):
@@ -141,16 +147,17 @@ class Folder:
         return Listing(files, [])
 
     def _path(self, name: str) -> str:
-        if is_url(name) or os.path.isabs(name) or os.pardir in name.split("/") or name.count("**") > 1:
+        if is_rooted(name) or os.pardir in slashed(name).split("/") or name.count("**") > 1:
             rule = "a name is a path under the served folder, with no URL, no '..' and one '**' at most"
             raise Refusal(403, f"{name!r} is refused: {rule}", PermissionError)
         if "\0" in name:
             raise ValueError("a name cannot have a NUL in it")
-        return os.path.normpath(self._prefix + name)
+        return slashed(os.path.normpath(self._prefix + name))
 
     def _not_hidden(self, name: str) -> str:
         """An error about a table quotes a line of it, and a file such as `.env` is no dataset."""
-        if is_hidden("/".join(part for part in name.split("/") if part not in (os.curdir, os.pardir))):
+        parts = slashed(self.hide(system.long_name(self._prefix + name))).split("/")
+        if is_hidden("/".join(part for part in parts if part not in (os.curdir, os.pardir))):
             raise _absent(name)
         return name
 

@@ -21,6 +21,7 @@ from recordio.sources.trees import (
     mask_folders,
 )
 from recordio.storage.files import is_url
+from recordio.storage.paths import absolute, join
 from recordio.tables import Table
 
 Classes = str | os.PathLike[str] | Sequence[str]
@@ -56,11 +57,11 @@ def check_are_classes(found: Sequence[str], source: str, opening: Opening) -> No
 
 def check_siblings(folder: str, names: list[str], opening: Opening) -> None:
     """Refuse to number `val` if it lacks a class that `train` beside it has, as later labels would shift."""
-    above, own = os.path.split(folder.rstrip("/") if is_url(folder) else os.path.abspath(folder))
+    above, own = os.path.split(absolute(folder))
     if opening.classes is not None or opening.packing or not is_split(own):
         return
     others = SPLIT_NAMES if is_url(folder) or not opening.is_folder(above) else os.listdir(above)
-    for other in sorted(os.path.join(above, name) for name in others if name != own and is_split(name)):
+    for other in sorted(join(above, name) for name in others if name != own and is_split(name)):
         if own.lower().startswith("train") and is_url(folder):
             break  # Listing a store is slow, and the validation set is the one to lack a class.
         if opening.is_folder(other) and not set(there := opening.top(other).folders) <= set(names):
@@ -79,7 +80,7 @@ def folder_classes(folder: str, inside: list[str], opening: Opening) -> list[str
     return [
         as_text(name)
         for name in inside
-        if not is_hidden(name) and holds_an_image(os.path.join(folder, name), opening)
+        if not is_hidden(name) and holds_an_image(join(folder, name), opening)
     ] + [LOOSE_CLASS] * bool(ImageTree([opening.top(folder)]).count)
 
 

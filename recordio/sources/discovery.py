@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from recordio.sources.recognition import CONTAINER_NAMES, METADATA_NAMES, TABLE_NAME
 from recordio.sources.trees import IMAGE_SUFFIXES, has_suffix, is_split, mask_folders, stem
+from recordio.storage.paths import join
 
 _ANNOTATIONS = re.compile(
     r"((instances|person_keypoints)[^/]*|[^/]*coco[^/]*)\.json|data(set)?\.ya?ml", re.IGNORECASE
@@ -27,7 +28,7 @@ def discover(top: str) -> Iterator[str]:
             yield from sources
         for name in files:
             if name.lower().endswith(".rec") or (stem(name) not in packed and _is_source(name)):
-                yield os.path.join(folder, name)
+                yield join(folder, name)
 
 
 def _is_source(name: str) -> bool:
@@ -39,15 +40,15 @@ def _is_source(name: str) -> bool:
 
 def _as_sources(folder: str, inner: list[str], files: list[str], is_top: bool) -> list[str]:
     if pair := mask_folders(inner):
-        images = os.path.join(folder, pair[0])
+        images = join(folder, pair[0])
         splits = [] if os.path.islink(images) else sorted(filter(is_split, os.listdir(images)))
-        return [os.path.join(images, name) for name in splits] or [folder]
+        return [join(images, name) for name in splits] or [folder]
     if not set(METADATA_NAMES).isdisjoint(files) or any(has_suffix(name, IMAGE_SUFFIXES) for name in files):
         # A stray picture must not hide the datasets in the folders beside it.
         return [folder] if not inner or not set(METADATA_NAMES).isdisjoint(files) else []
     if is_top or len(inner) < 2 or any(map(is_split, inner)):
         return []
-    return [folder] if all(_has_images(os.path.join(folder, name)) for name in inner[:2]) else []
+    return [folder] if all(_has_images(join(folder, name)) for name in inner[:2]) else []
 
 
 def _has_images(folder: str) -> bool:

@@ -16,6 +16,7 @@ from recordio.sources.loose import LooseFiles
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.trees import LOOSE_CLASS, ImageTree, is_split, masks_across, stem
 from recordio.storage.folders import arranged
+from recordio.storage.paths import join
 
 # What a mask's name may have besides its image's.
 _MASK_WORD = re.compile(
@@ -52,7 +53,7 @@ def open_masks(paths: list[str], opening: Opening) -> LooseFiles:
         if len(splits := sorted({path.split("/")[1] for path in images})) > 1 and all(map(is_split, splits)):
             raise AmbiguousSource(
                 f"{folder} holds {' and '.join(splits)}. Open each apart, "
-                f"as in {os.path.join(folder, pair[0], splits[0])}."
+                f"as in {join(folder, pair[0], splits[0])}."
             )
     elif across := masks_across(folder, opening):
         root, *tops = across

@@ -1,7 +1,6 @@
 """Samples that are loose files, named in a table with whatever else is known of them."""
 
 import hashlib
-import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -19,9 +18,10 @@ from recordio.sources.base import Source, spread_of
 from recordio.sources.columns import Column, Texts, digest, encode
 from recordio.sources.options import Opening
 from recordio.storage.files import is_url, is_web
+from recordio.storage.paths import ROOTED, absolute, decode, join
 from recordio.storage.whole_files import GAP, WholeFiles
 
-_WHOLE = re.compile(rb"/|[A-Za-z][A-Za-z0-9+]+://").match
+_WHOLE = re.compile(ROOTED.encode()).match
 # Asking for the size of every file would take minutes on a network's disk.
 _SIZES_IN_FINGERPRINT = 1024
 _MANY_REQUESTS = 10_000
@@ -49,7 +49,7 @@ class LooseFiles(Source):
         ids: np.ndarray | None = None,
     ) -> None:
         self.name, self.kind, self.fields, self.classes = name, kind, fields, classes
-        self.root = os.path.join(root if is_url(root) else os.path.abspath(root), "")
+        self.root = join(absolute(root), "")
         self.files, self.columns, self.ids = dict(files), dict(columns), ids
         self.names = next(iter(self.files.values()))
         self._reader, self._closed = WholeFiles(opening.storage_options, opening.boundary), False
@@ -75,7 +75,7 @@ class LooseFiles(Source):
             sizes = ends - starts
         errors = {}
         for at, why in reasons.items():
-            which = f"{os.fsdecode(paths[at])}: " if at % each else ""
+            which = f"{decode(paths[at])}: " if at % each else ""
             errors[at // each] = self.damage(positions[at // each], which + why)
         sizes[list(errors)] = 0
         return Block(data, starts, sizes, errors)
@@ -118,7 +118,7 @@ class LooseFiles(Source):
         return None if column is None else column[positions]
 
     def locate(self, position: int) -> tuple[str, int | str | None, int | None]:
-        return os.fsdecode(self._paths(np.array([position]))[0]), None, None
+        return decode(self._paths(np.array([position]))[0]), None, None
 
     @cached_property
     def fingerprint(self) -> str:

@@ -17,6 +17,7 @@ from recordio.sources.rec import recognition
 from recordio.sources.rec.formats import DecodedFormat
 from recordio.sources.rec.source import RecordSamples, RecordSource
 from recordio.storage.files import Options, is_url
+from recordio.storage.paths import slashed
 
 
 def open_source(given: Any, **options: Any) -> Subset:
@@ -37,10 +38,10 @@ def open_as(format: str, paths: Any, opening: Opening) -> Source:
     """Open what `recognise` found."""
     check_options(format, opening)
     if opening.root is not None:
-        opening.root = opening.admit(os.fsdecode(opening.root))
+        opening.root = opening.admit(slashed(os.fsdecode(opening.root)))
     try:
         if format != "rec":
-            return function_of(format, f"open_{format}")(paths, opening)
+            return function_of(format, f"open_{format}")(list(map(slashed, paths)), opening)
         for path in paths if opening.boundary else ():
             opening.admit_records(path)
         if opening.salvage:
@@ -67,7 +68,7 @@ def recognise(
         one_of("format", opening.format, FORMATS)
     paths = [] if isinstance(given, Listing) else given_paths(given)
     if len(paths) == 1 and is_folder_of_files(paths[0], opening):
-        return formats_of.of_folder(paths[0], opening)
+        return formats_of.of_folder(slashed(paths[0]), opening)
     try:
         listing = list_files(paths or given, opening.storage_options)
     except FileNotFoundError as error:
@@ -79,7 +80,7 @@ def recognise(
                 f"{path} holds no .rec file, and other folders are opened one at a time. "
                 "recordio.Mix joins sources."
             ) from None
-        return formats_of.of_folder(path, opening)
+        return formats_of.of_folder(slashed(path), opening)
     if gaps is None:
         listing.complete()
     else:

@@ -4,7 +4,6 @@ import errno
 import io
 import itertools
 import os
-import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,15 +14,14 @@ from recordio.records.journal import STAGED
 from recordio.records.names import Names
 from recordio.sources.progress import scanning
 from recordio.storage.boundary import ABSENT, Boundary
-from recordio.storage.files import File, Options, is_url, is_web, open_file
+from recordio.storage.files import File, Options, is_url, is_web, open_file, stamp
 from recordio.storage.folders import Listed, walk, walk_store
+from recordio.storage.paths import absolute, is_inside, is_rooted, join
 from recordio.storage.streams import FileStream
 
 OF_RECORDS = ("decode", "kind", "label_width", "box_units", "manifest")
 # Those of `Dataset`'s options that only some formats take.
 FORMAT_OPTIONS = ("root", "image", "label", "classes", "annotations", "allow_outside", *OF_RECORDS)
-
-_ABSOLUTE = re.compile(r"/|[A-Za-z][A-Za-z0-9+]+://")
 
 
 @dataclass
@@ -79,7 +77,7 @@ class Opening:
             self.admit(path)
             for names in Names.along_links(path):
                 own, folder = names[:4], os.path.dirname(names.rec)
-                nearby = [*own, *(name + STAGED for name in own), os.path.join(folder, "property")]
+                nearby = [*own, *(name + STAGED for name in own), join(folder, "property")]
                 if not all(map(self.boundary.holds, [folder, *filter(os.path.islink, nearby)])):
                     raise FileNotFoundError(errno.ENOENT, ABSENT, path)
                 for name in own:
@@ -98,7 +96,7 @@ class Opening:
 
     def walk(self, folder: str) -> Iterator[Listed]:
         """The folder and all those in it, depth first. Each is listed once, and only when it is reached."""
-        key = os.path.join(folder, "")
+        key = join(folder, "")
         if key not in self._trees:
             self._trees[key] = [], self._listings(folder)
         known, rest = self._trees[key]
@@ -132,7 +130,7 @@ class Opening:
 
     def changed(self) -> bool:
         """On a server: whether any file or folder that was admitted has changed since."""
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
+        return any(_stamp(path) != known for path, known in self._stamps.items())
 
     def finish(self) -> None:
         """Let go of the listings."""
@@ -147,14 +145,12 @@ class Opening:
 
     def check_inside(self, name: str, root: str) -> None:
         """Raise ValueError if a path from a table, an archive or annotations leads out of `root` unasked."""
-        if self.allow_outside or not (".." in name or _ABSOLUTE.match(name)):
+        if self.allow_outside or not (".." in name or is_rooted(name)):
             return
         if is_url(root) or is_url(name):
-            inside = ".." not in name.split("/") and name.startswith(os.path.join(root, ""))
+            inside = ".." not in name.split("/") and name.startswith(join(root, ""))
         else:
-            inside = os.path.abspath(os.path.join(root, name)).startswith(
-                os.path.join(os.path.abspath(root), "")
-            )
+            inside = is_inside(absolute(join(root, name)), absolute(root))
         if not inside:
             advice = "" if self.boundary else "; give a root= that holds it, or pass allow_outside=True"
             raise ValueError(f"the path {name[:200]!r} leads outside the root, {root}{advice}")
@@ -173,7 +169,6 @@ class AmbiguousSource(RecordIOError, ValueError):
 
 def _stamp(path: str) -> tuple[int, ...]:
     try:
-        status = os.stat(path)
+        return stamp(os.stat(path))
     except (OSError, ValueError):
         return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -7,6 +7,7 @@ from unicodedata import normalize
 from recordio.sources.options import Opening
 from recordio.sources.trees import IMAGE_SUFFIXES, has_suffix, stem
 from recordio.storage.files import is_url
+from recordio.storage.paths import absolute, is_rooted, join, real, slashed
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
 
@@ -18,8 +19,8 @@ class Locator:
     """
 
     def __init__(self, root: str, opening: Opening) -> None:
-        self.root, self._opening = os.path.join(root, ""), opening
-        self._whole_root = self.root if is_url(root) else os.path.join(os.path.abspath(root), "")
+        self.root, self._opening = join(root, ""), opening
+        self._whole_root = join(absolute(root), "")
         self._foreign_root = ""
         self._stems: dict[str, dict[str, list[str]]] = {}
         self.outside = 0  # How many paths so far.
@@ -27,6 +28,7 @@ class Locator:
     def __call__(self, name: str) -> str:
         if "\0" in name or "\n" in name:
             raise ValueError("the path has a line break or a NUL in it, perhaps from a stray quote")
+        name = slashed(name)
         if name.isascii() or len(forms := {normalize("NFC", name), normalize("NFD", name)} - {name}) == 0:
             path = self._locate(name)
         else:
@@ -35,7 +37,7 @@ class Locator:
             path = paths[0] if is_url(self.root) else next(filter(self.exists, paths), paths[0])
         if ".." in path or ":" in path or path[:1] == "/":
             self._opening.check_inside(path, self.root)
-            self.outside += path.startswith(("/", "../")) or is_url(path)
+            self.outside += bool(is_rooted(path) or path.startswith("../"))
         return path
 
     def of_id(self, name: str) -> str:
@@ -50,7 +52,7 @@ class Locator:
         return folder + slash + found[0]
 
     def whole(self, path: str) -> str:
-        return path if is_url(path) else os.path.join(self.root, path)
+        return path if is_url(path) else join(self.root, path)
 
     def exists(self, path: str) -> bool:
         path, boundary = self.whole(path), self._opening.boundary
@@ -72,7 +74,7 @@ class Locator:
             return name
         if name.startswith(self._whole_root):
             return name[len(self._whole_root) :].lstrip("/")
-        may_be_read = self._opening.allow_outside or name[0] != "/"
+        may_be_read = self._opening.allow_outside or not is_rooted(name)
         if is_url(name) or (may_be_read and not is_url(self.root) and self.exists(name)):
             return name
         name = name.replace("\\", "/")
@@ -84,10 +86,12 @@ class Locator:
         return name
 
     def _find_foreign_root(self, name: str) -> None:
-        folder, real_root = os.path.dirname(name), os.path.join(os.path.realpath(self.root), "")
+        folder, real_root = os.path.dirname(name), join(real(self.root), "")
         # A folder that is here is meant, unless it is the root reached through a link.
-        is_here = not self._opening.boundary and folder != "/" and os.path.isdir(folder)
-        if is_here and not os.path.join(os.path.realpath(folder), "").startswith(real_root):
+        # Asking about `//host/share` would have Windows log in to that host.
+        is_local = folder != "/" and not (folder.startswith("//") and not self._opening.allow_outside)
+        is_here = not self._opening.boundary and is_local and os.path.isdir(folder)
+        if is_here and not join(real(folder), "").startswith(real_root):
             return
         for slash in re.finditer("/+", name):
             if ".." not in (rest := name[slash.end() :]).split("/") and self.exists(rest):

@@ -18,6 +18,7 @@ from recordio.sources.trees import (
     stem,
 )
 from recordio.storage.folders import Listed
+from recordio.storage.paths import join, slashed
 
 _HEAD_BYTES = 1 << 16
 _ARCHIVE_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
@@ -117,7 +118,7 @@ def _of_file(path: str, opening: Opening) -> str:
     text = head.decode(json.detect_encoding(head), "replace")
     if name.lower().endswith((".yaml", ".yml")):
         return "yolo"
-    if "ImageSets" in path.split("/")[-3:-1] and name.endswith(".txt"):
+    if "ImageSets" in slashed(path).split("/")[-3:-1] and name.endswith(".txt"):
         return "voc"
     if _COCO_START.match(text) and not _is_json_lines(text) and not TABLE_NAME.search(name):
         return "coco"
@@ -141,7 +142,7 @@ def _is_json_lines(text: str) -> bool:
 
 def _paths_for(format: str, folder: str, top: Listed, opening: Opening) -> list[str]:
     if format == "table":
-        tables = [os.path.join(folder, name) for name in top.files if TABLE_NAME.search(name)]
+        tables = [join(folder, name) for name in top.files if TABLE_NAME.search(name)]
         if len(tables := _metadata(folder, top) or tables) != 1:
             raise AmbiguousSource(f"{folder} holds {len(tables)} tables. Name the file of one.")
         return tables
@@ -156,12 +157,12 @@ def _metadata(folder: str, top: Listed) -> list[str]:
     found = [name for name in METADATA_NAMES if f"\0{name}\0" in f"\0{top.joined}"]
     if len(found) > 1:
         raise AmbiguousSource(f"{folder} holds both {' and '.join(found)}. Name the one to read.")
-    return [os.path.join(folder, name) for name in found]
+    return [join(folder, name) for name in found]
 
 
 def _shards(format: str, folder: str, tree: ImageTree) -> list[str]:
     named = CONTAINER_NAMES[format].search
-    return [os.path.join(folder, path) for path in tree.others if named(os.path.basename(path))]
+    return [join(folder, path) for path in tree.others if named(os.path.basename(path))]
 
 
 def _in_one_folder(folder: str, files: list[str]) -> list[str]:
@@ -183,7 +184,7 @@ def _is_yolo(folder: str, tree: ImageTree, opening: Opening) -> bool:
     if texts:
         heads = [head for head in _heads(folder, texts, opening) if head.strip()]
         return bool(heads) and all(_YOLO_ROWS.fullmatch(head.rpartition(b"\n")[0] or head) for head in heads)
-    above, found, below = os.path.join(folder, "").rpartition("images/")
+    above, found, below = join(folder, "").rpartition("images/")
     if not found or above[-1:] not in "/" or len(tree.classes) > 1:
         return False
     labels = (f"{above}labels/{below}{stem(path)}.txt" for path in tree.first(8))
@@ -200,13 +201,13 @@ def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None
         return
     near = [path for path in tree.others if path.count("/") < 2]
     for path in [path for path in near if path.lower().endswith(".json")][:8]:
-        if _of_file(whole := os.path.join(folder, path), opening) == "coco":
+        if _of_file(whole := join(folder, path), opening) == "coco":
             raise _ambiguous(
                 folder, f"has COCO's annotations. For those open {whole}, with a root=", ["folder"]
             )
     for path in near:
         if TABLE_NAME.search(path) and not (opening.packing and path.lower().endswith(".lst")):
-            whole = os.path.join(folder, path)
+            whole = join(folder, path)
             raise _ambiguous(
                 folder, f"has a table that may hold its labels. For those open {whole}", ["folder"]
             )
@@ -214,7 +215,7 @@ def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None
 
 def _heads(folder: str, paths: list[str], opening: Opening) -> Iterable[bytes]:
     for path in paths[:: max(1, len(paths) // 8)][:8]:
-        if file := opening.optional(os.path.join(folder, path)):
+        if file := opening.optional(join(folder, path)):
             yield file.read(0, min(file.size, 1024))
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from recordio.sources.options import Opening
-from recordio.storage.files import is_url
 from recordio.storage.folders import Listed
+from recordio.storage.paths import absolute, join
 
 # The last few cannot be decoded. They are here so that they are named in an error, and not passed over.
 IMAGE_SUFFIXES = frozenset(
@@ -49,13 +49,13 @@ def mask_folders(names: Collection[str]) -> tuple[str, str] | None:
 
 def masks_across(folder: str, opening: Opening) -> tuple[str, str, str] | None:
     """For `DATA/images/train`, if it has masks: `DATA/`, `images/train/` and `masks/train/`."""
-    above, split = os.path.split(folder.rstrip("/") if is_url(folder) else os.path.abspath(folder))
+    above, split = os.path.split(absolute(folder))
     above, images = os.path.split(above)
     if is_split(split) and images.lower() in _IMAGE_FOLDERS:
         for masks in _MASK_FOLDERS:
-            across = os.path.join(above, masks, split)
+            across = join(above, masks, split)
             if opening.is_folder(across) and ImageTree(opening.walk(across)).count:
-                return os.path.join(above, ""), f"{images}/{split}/", f"{masks}/{split}/"
+                return join(above, ""), f"{images}/{split}/", f"{masks}/{split}/"
     return None
 
 

@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from isal.isal_zlib import crc32
 
+from recordio.storage import system
+
 PathLike = str | os.PathLike[str]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -38,7 +40,12 @@ def identity(path: str) -> object:
         status = os.stat(path)
     except OSError:
         return os.path.realpath(path)
-    return status.st_dev, status.st_ino
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)  # Some drives give 0.
+
+
+def stamp(status: os.stat_result) -> tuple[int, int, int, int]:
+    """Another whenever the file is written to or replaced. Each number fits in 64 bits."""
+    return status.st_ino % 2**64, status.st_size, status.st_mtime_ns, system.changed_ns(status)
 
 
 class File(ABC):

@@ -20,10 +20,10 @@ _open: dict[int, "weakref.ref[Descriptor]"] = {}
 class Descriptor:
     """Closed when the last user lets go, so that no thread reads from a number that was given out again."""
 
-    __slots__ = ("__weakref__", "fd")
+    __slots__ = ("__weakref__", "fd", "handle")
 
     def __init__(self, fd: int) -> None:
-        self.fd = fd
+        self.fd, self.handle = fd, system.native_handle(fd)
         # `_open.pop(fd)`, then `os.close(fd)`, all in C: a finaliser in Python would swallow a Ctrl-C.
         closing = zip(map(_open.pop, [fd]), map(os.close, [fd]), strict=True)
         _open[fd] = weakref.ref(self, partial(next, closing))

@@ -2,7 +2,7 @@
 
 import os
 
-from recordio.storage.base import File, PathLike, ends_checksum, identity, is_url, is_web
+from recordio.storage.base import File, PathLike, ends_checksum, identity, is_url, is_web, stamp
 from recordio.storage.local import LocalFile
 from recordio.storage.options import Options
 from recordio.storage.remote import RemoteFile
@@ -18,6 +18,7 @@ __all__ = [
     "is_web",
     "open_file",
     "open_optional",
+    "stamp",
 ]
 
 

@@ -7,6 +7,7 @@ from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import NamedTuple
 
+from recordio.storage.base import identity
 from recordio.storage.options import Options
 
 _name = attrgetter("name")
@@ -39,11 +40,11 @@ def walk(
     `enters` is asked about each folder before it is listed. One that cannot be read raises.
     `on_file` is told of each few thousand files.
     """
-    waiting = [("", frozenset[tuple[int, int]]())]
+    waiting = [("", frozenset[object]())]
     while waiting:
         folder, above = waiting.pop()
         path = os.path.join(top, folder)
-        if enters(path) and (own := _identity(path)) not in above:
+        if enters(path) and (own := identity(path)) not in above:
             yield (listed := _list(path, folder, on_file))
             above |= {own}
             waiting += [(f"{folder}{name}/", above) for name in reversed(listed.folders)]
@@ -71,11 +72,6 @@ def arranged(paths: Iterable[str]) -> list[Listed]:
         Listed.of("/".join((*own, "")), set(files[own]) - folders[own] - {""}, folders[own])
         for own in sorted({*files, *folders})
     ]
-
-
-def _identity(path: str) -> tuple[int, int]:
-    status = os.stat(path)
-    return status.st_dev, status.st_ino
 
 
 def _list(path: str, relative: str, on_file: Callable[[int], None] | None) -> Listed:

@@ -42,7 +42,7 @@ class Lock:
 
     def _lock_file(self) -> bool:
         while True:
-            self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115
+            self._file = system.open_lock(self._path)
             _locks.add(self)
             if not system.try_lock(self._file):
                 self._file.close()
@@ -55,9 +55,7 @@ class Lock:
 
     def _unlock_file(self) -> None:
         if not self._file.closed:
-            with contextlib.suppress(OSError):
-                os.unlink(self._path)
-            self._file.close()
+            system.remove_lock(self._file, self._path)
 
 
 class _Lease:
@@ -76,7 +74,7 @@ class _Lease:
             with contextlib.suppress(FileNotFoundError):  # The last holder has just removed the folder.
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(self._folder)
-                open(self._claim, "x").close()
+                open(self._claim, "xb").close()
                 claims = [os.path.join(self._folder, name) for name in os.listdir(self._folder)]
                 if not any(self._is_alive(claim) for claim in claims if claim != self._claim):
                     self._renewer.submit(_renew, self._claim)
@@ -126,4 +124,4 @@ def _drop_inherited_locks() -> None:
         lock._file.close()
 
 
-os.register_at_fork(after_in_child=_drop_inherited_locks)
+workers.at_fork(after_in_child=_drop_inherited_locks)

@@ -79,9 +79,9 @@ class RangeReader:
     ) -> None:
         start = 0
         while start < len(which):
-            held, fds = self._hold(which[start:])
-            part, edges = slice(start, start + len(fds)), bounds[start : start + len(fds) + 1]
-            is_whole = read_all(fds, offsets[part], edges, out, self._cold)
+            held, handles = self._hold(which[start:])
+            part, edges = slice(start, start + len(handles)), bounds[start : start + len(handles) + 1]
+            is_whole = read_all(handles, offsets[part], edges, out, self._cold)
             held.clear()
             if not is_whole:
                 self._read_plain(which[part], offsets[part], edges, out)  # To learn the error.
@@ -92,7 +92,7 @@ class RangeReader:
         files = cast(Sequence[LocalFile], self._files)
         if len(files) == 1:
             held = [files[0].descriptor()]
-            return held, which + held[0].fd
+            return held, which + held[0].handle
         held, has_room = [], True
         for number in which.tolist():
             if (descriptor := files[number].held) is None:
@@ -100,4 +100,4 @@ class RangeReader:
                     break
                 has_room = descriptors.may_hold_more(descriptor := files[number].descriptor())
             held.append(descriptor)
-        return held, np.fromiter([descriptor.fd for descriptor in held], np.int64, len(held))
+        return held, np.fromiter([descriptor.handle for descriptor in held], np.int64, len(held))

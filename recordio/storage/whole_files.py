@@ -11,11 +11,12 @@ import numpy as np
 from recordio import native
 from recordio.buffers import BufferPool
 from recordio.limits import MAX_RECORD_BYTES, MAX_SERVED_BATCH_BYTES
-from recordio.storage import pool
+from recordio.storage import pool, system
 from recordio.storage.base import is_url
 from recordio.storage.boundary import Boundary
 from recordio.storage.local import open_within_limit
 from recordio.storage.options import Options, StorageOptions
+from recordio.storage.paths import decode
 from recordio.storage.remote import RemoteFile
 
 GAP = 4  # Free bytes before each file, which begins at a multiple of this.
@@ -75,11 +76,11 @@ class WholeFiles:
     def _urls(self, paths: Sequence[bytes]) -> dict[int, str]:
         if self._boundary or b"://" not in b"".join(paths):
             return {}
-        return {at: path for at, path in enumerate(map(os.fsdecode, paths)) if is_url(path)}
+        return {at: path for at, path in enumerate(map(decode, paths)) if is_url(path)}
 
     def _bulk_reader(self, paths: Sequence[bytes], out: "_Filling") -> Any:
         """A function that reads on from a file, and returns the first that is missing, odd or has no room."""
-        kernels = native.load("recordio.storage.whole_reads")
+        kernels = native.load("recordio.storage.whole_reads") if os.name == "posix" else None
         joined = np.frombuffer(bytearray(b"\0").join([*paths, b""]), np.uint8)
         starts = np.append(0, np.flatnonzero(joined == 0) + 1)
         if kernels is None or len(starts) != len(paths) + 1:
@@ -99,7 +100,7 @@ class WholeFiles:
             return "its name has a NUL in it" if path else 0
         try:
             if self._boundary:
-                self._boundary.check(os.fsdecode(path))
+                self._boundary.check(decode(path))
             descriptor = open_within_limit(path)
         except OSError as error:
             if error.errno in _OF_A_FILE:
@@ -110,8 +111,8 @@ class WholeFiles:
         if not stat.S_ISREG(status.st_mode) or size > MAX_RECORD_BYTES:
             return _TOO_LARGE if stat.S_ISREG(status.st_mode) else "not a regular file"
         room = out.room(at, size)  # With a byte more, which shows a file that grew.
-        done = os.readv(descriptor.fd, (room,))
-        while done < size and (more := os.readv(descriptor.fd, (room[done:],))):
+        done = system.pread_into(descriptor.fd, room, 0)
+        while done < size and (more := system.pread_into(descriptor.fd, room[done:], done)):
             done += more
         return size if done == size or done > size == most else "the file changed while it was being read"
 
@@ -123,7 +124,7 @@ class WholeFiles:
         return _TOO_LARGE if file.size > MAX_RECORD_BYTES else file.read(0, file.size)
 
     def _size(self, path: bytes) -> int:
-        if self._boundary and not self._boundary.holds(os.fsdecode(path)):
+        if self._boundary and not self._boundary.holds(decode(path)):
             return 0
         try:
             status = os.stat(path)
@@ -132,7 +133,7 @@ class WholeFiles:
         return status.st_size if stat.S_ISREG(status.st_mode) else 0
 
     def _size_anywhere(self, path: bytes) -> int:
-        if not is_url(url := os.fsdecode(path)):
+        if not is_url(url := decode(path)):
             return self._size(path)
         file = RemoteFile.optional(url, self._options)
         return file.size if file else 0

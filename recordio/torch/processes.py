@@ -33,6 +33,7 @@ from recordio.loading.stats import Stats
 from recordio.randomness import key_of
 from recordio.records.blocks import Block
 from recordio.sources.base import interleave
+from recordio.storage import system
 
 _POLL_SECONDS = 0.05
 # Smaller arrays travel inside the pickle, and larger ones straight from and into their own memory.
@@ -108,7 +109,7 @@ class _Worker:
 
     def __init__(self, method: str | None, builder: BatchBuilder, collator: Collator, stats: Stats) -> None:
         self._builder, self._parent = builder, os.getpid()
-        self._socket, theirs = socket.socketpair()
+        self._socket, theirs = system.socket_pair()
         # If a child kept this end open, the worker would not see its parent die.
         register_after_fork(self._socket, socket.socket.close)
         context: Any = multiprocessing.get_context(method)

@@ -28,10 +28,9 @@ from recordio.sources.rec.header import split_header
 from recordio.sources.rec.source import RecordSamples
 from recordio.sources.trees import IMAGE_SUFFIXES, has_suffix
 from recordio.storage.files import PathLike
+from recordio.storage.paths import safe_name
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, runs
 
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\ud800-\udfff]|^[.\s\u200b\ufeff]|[.\s\u200b\ufeff]$')
-_LONGEST_NAME_BYTES = 180
 _NO_CLASS = "images"
 
 
@@ -70,11 +69,6 @@ def create_file(path: str, data: bytes | memoryview) -> None:
         if isinstance(error, OSError):
             error.filename = path
         raise
-
-
-def safe_name(name: str) -> str:
-    """One path component that is neither hidden nor special, whatever `name` holds."""
-    return _UNSAFE.sub("_", os.fsdecode(_UNSAFE.sub("_", name).encode()[:_LONGEST_NAME_BYTES])) or "_"
 
 
 class _Extraction:

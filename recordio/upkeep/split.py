@@ -20,6 +20,7 @@ from recordio.records.writer import RecordWriter
 from recordio.sources.opening import open_records
 from recordio.sources.rec.source import RecordSamples
 from recordio.storage.files import PathLike, is_url
+from recordio.storage.paths import future_identity, join
 from recordio.storage.system import descriptor_limit
 from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
 from recordio.upkeep.reading import Positions, Progress, are_classes, are_distinct, first_labels
@@ -72,10 +73,12 @@ def split_into_shards(
         if not 1 <= shards <= len(dataset):
             raise ValueError(f"{source} has {len(dataset):,} samples, which cannot fill {shards:,} shards.")
         stem = os.fspath(output).removesuffix(".rec")
-        if stem.endswith("/") or os.path.isdir(stem):
-            stem = os.path.join(stem, os.path.basename(source).removesuffix(".rec"))
+        if not os.path.basename(stem) or os.path.isdir(stem):
+            stem = join(stem, os.path.basename(source).removesuffix(".rec"))
         outputs = [f"{stem}-{number:05}-of-{shards:05}.rec" for number in range(shards)]
-        others = set(glob.glob(f"{glob.escape(stem)}-{_FIVE_DIGITS}-of-{_FIVE_DIGITS}.rec")) - set(outputs)
+        found = glob.glob(f"{glob.escape(stem)}-{_FIVE_DIGITS}-of-{_FIVE_DIGITS}.rec")
+        names = set(map(os.path.basename, outputs))
+        others = [path for path in found if os.path.basename(path) not in names]
         if others:
             raise RecordIOError(
                 f"{min(others)} is from a split into another number of shards, and together they would give "
@@ -113,8 +116,8 @@ def _write(
     storage_options: dict[str, Any] | None,
 ) -> list[Summary]:
     shards, (reader,) = dataset.shards, dataset.shards.readers
-    if len({os.path.realpath(Names.of(output).idx) for output in outputs}) < len(outputs):
-        raise ValueError("Two of the outputs are the same dataset.")
+    if len({future_identity(Names.of(output).idx) for output in outputs}) < len(outputs):
+        raise ValueError("Two of the outputs are the same dataset, or differ only in letter case.")
     meta = {"split_from": reader.fingerprint} | inherited(reader.meta)
     for output, part in zip(outputs, parts, strict=True):
         refuse_overlap(output, Names.of(reader.path)[:3])

@@ -25,7 +25,7 @@ _progressive = 0  # The address of its decoder, which is compiled apart, as few 
 
 def allocate(nbytes: int) -> np.ndarray:
     """Aligned zeros. Unlike with malloc, pages never used cost nothing, and all go back with the array."""
-    return np.frombuffer(mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE), np.uint8)
+    return np.frombuffer(mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY), np.uint8)
 
 
 class _Workspace:

@@ -16,6 +16,7 @@ from recordio.errors import RecordIOError
 from recordio.fields.rows import Rows
 from recordio.mx.io.parameters import Parameters, ignore
 from recordio.randomness import Draws
+from recordio.storage import system
 from recordio.transforms.base import Transform
 from recordio.transforms.conversion import Conversion
 
@@ -108,7 +109,7 @@ def save_mean(path: str, mean: np.ndarray) -> None:
     with tempfile.TemporaryDirectory(dir=os.path.dirname(path) or ".") as folder:
         staged = Path(folder, "mean")
         staged.write_bytes(_headers(mean.shape)[0] + mean.astype("<f4").tobytes() + _NAME)
-        staged.replace(path)
+        system.replace(str(staged), path)
 
 
 def _headers(shape: tuple[int, ...]) -> list[bytes]:

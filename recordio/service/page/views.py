@@ -18,6 +18,7 @@ from recordio.loading.dataset import Dataset
 from recordio.service import quotas
 from recordio.service.folder import Folder, Opened
 from recordio.service.page.cards import CARD, WHOLE, Room, card
+from recordio.storage.paths import join
 from recordio.transforms.canvas import enlarging_up_to
 from recordio.upkeep.census import Census
 from recordio.upkeep.depict import Viewer, boxes_are_pixels
@@ -163,4 +164,4 @@ def _pattern_of(name: str) -> str:
     shard = re.fullmatch(r"(.*?[-_.]|)\d+((?:-of-\d+)?(?:\.(?:rec|tar|parquet|tfrecords?))?)", file)
     if not shard or not shard[2]:
         return name
-    return os.path.join(glob.escape(folder), f"{glob.escape(shard[1])}[0-9]*{shard[2]}")
+    return join(glob.escape(folder), f"{glob.escape(shard[1])}[0-9]*{shard[2]}")

@@ -17,7 +17,7 @@ from recordio.sources.columns import Texts
 from recordio.sources.loose import LooseFiles
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.trees import ImageTree, is_split, stem
-from recordio.storage.files import is_url
+from recordio.storage.paths import absolute, join
 from recordio.tables import Table
 
 Found = TypeVar("Found")
@@ -40,10 +40,10 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
     given, wanted, listed = paths[0], requested(opening, ("difficult", "mask")), None
     folder = given
     if not opening.is_folder(given):
-        listed, place = _listed(given, opening), given if is_url(given) else os.path.abspath(given)
+        listed, place = _listed(given, opening), absolute(given)
         folder = opening.root or (place.rpartition("/ImageSets/")[0] or os.path.dirname(place))
     folders = opening.top(folder).folders
-    root = os.path.join(folder, _IMAGES) if _IMAGES in folders else folder
+    root = join(folder, _IMAGES) if _IMAGES in folders else folder
     images = _by_name(ImageTree(opening.walk(root)), root)
     if "mask" in wanted or (_MASKS in folders and _ANNOTATIONS not in folders):
         if "difficult" in wanted or _MASKS not in folders:
@@ -74,10 +74,7 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
         np.array([corners for _, _, corners in every], np.float64).reshape(-1, 4),
         np.array([labels[name] for name, _, _ in every], np.int64),
         np.array(
-            [
-                _size(each, os.path.join(root, file), opening)
-                for (_, each), file in zip(chosen, files, strict=True)
-            ]
+            [_size(each, join(root, file), opening) for (_, each), file in zip(chosen, files, strict=True)]
         ),
         flags=difficult,
     )
@@ -89,7 +86,7 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
 def _with_masks(
     given: str, folder: str, images: dict[str, str], listed: list[str] | None, opening: Opening
 ) -> LooseFiles:
-    masks = _by_name(ImageTree(opening.walk(os.path.join(folder, _MASKS))), _MASKS)
+    masks = _by_name(ImageTree(opening.walk(join(folder, _MASKS))), _MASKS)
     keys = listed or list(masks)
     files = {
         "image": Texts.of(f"{_IMAGES}/{_pick(images, key, given, 'image')}" for key in keys),
@@ -122,7 +119,7 @@ def _image_of(key: str, annotation: _Annotation, images: dict[str, str]) -> str:
     inside = stem(annotation.file_name) or annotation.file_name
     for candidate in (
         key,
-        os.path.join(os.path.dirname(key), inside),
+        join(os.path.dirname(key), inside),
         *(f"{top}/{os.path.basename(key)}" for top in ("images", "Images")),
     ):
         if candidate in images:
@@ -146,23 +143,21 @@ def _listed(path: str, opening: Opening) -> list[str]:
 
 def _annotations(folder: str, opening: Opening) -> dict[str, _Annotation]:
     if _ANNOTATIONS in opening.top(folder).folders:
-        folder = os.path.join(folder, _ANNOTATIONS)
+        folder = join(folder, _ANNOTATIONS)
     tree = ImageTree(opening.walk(folder))
     names = [path for path in tree.others if path.lower().endswith(".xml")]
     if len(splits := sorted({part for name in names for part in name.split("/")[:-1] if is_split(part)})) > 1:
         raise AmbiguousSource(f"{folder} holds the annotations of {' and '.join(splits)}. Open each apart.")
-    paths = [os.path.join(folder, name) for name in names]
+    paths = [join(folder, name) for name in names]
     return dict(zip(map(stem, names), map(_parse, paths, contents_of(paths, opening)), strict=True))
 
 
 def _names_in_other_splits(folder: str, opening: Opening) -> set[str]:
     """So that `train` and `val` number their classes alike, even if one lacks some."""
-    above, own = os.path.split(folder.rstrip("/") if is_url(folder) else os.path.abspath(folder))
+    above, own = os.path.split(absolute(folder))
     if not is_split(own) or not opening.is_folder(above):
         return set()
-    others = [
-        os.path.join(above, name) for name in opening.top(above).folders if name != own and is_split(name)
-    ]
+    others = [join(above, name) for name in opening.top(above).folders if name != own and is_split(name)]
     return {
         name
         for other in others

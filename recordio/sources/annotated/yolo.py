@@ -11,7 +11,7 @@ from recordio.sources.annotated.objects import AnnotatedImages, Objects, content
 from recordio.sources.classes import given_classes, number
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.trees import ImageTree, is_split, stem
-from recordio.storage.files import is_url
+from recordio.storage.paths import absolute, join
 
 _NAMES_FILES = ("classes.txt", "obj.names", "classes.names")
 _MOST_SETTINGS_BYTES = 1 << 22
@@ -28,11 +28,11 @@ def open_yolo(paths: list[str], opening: Opening) -> AnnotatedImages:
     if not opening.is_folder(folder):
         settings = _settings(folder, opening)
         folder = opening.root or _only_split(folder, settings, opening)
-    folder = folder.rstrip("/") if is_url(folder) else os.path.abspath(folder)
+    folder = absolute(folder)
     tree = ImageTree(opening.walk(folder))
     images = list(tree.paths())
     if len(splits := sorted({part for part in tree.parts() if is_split(part)})) > 1:
-        example = os.path.join(folder, os.path.dirname(images[0]))
+        example = join(folder, os.path.dirname(images[0]))
         raise AmbiguousSource(
             f"{folder} holds the images of {' and '.join(splits)}. Open each apart, as {example}."
         )
@@ -54,11 +54,11 @@ def open_yolo(paths: list[str], opening: Opening) -> AnnotatedImages:
 
 def _label_files(folder: str, tree: ImageTree, images: list[str], opening: Opening) -> list[str]:
     """Each image's file, under `labels` for the last `images` or else beside it; "" if it has none."""
-    found = {os.path.join(folder, path) for path in tree.others if path.lower().endswith(".txt")}
+    found = {join(folder, path) for path in tree.others if path.lower().endswith(".txt")}
     if (across := _across(folder + "/")) != folder + "/" and opening.is_folder(across):
         found |= {across + listed.path + name for listed in opening.walk(across) for name in listed.files}
     by_stem = {stem(path): path for path in found if path.lower().endswith(".txt")}
-    stems = (stem(os.path.join(folder, image)) for image in images)
+    stems = (stem(join(folder, image)) for image in images)
     texts = [by_stem.get(_across(own)) or by_stem.get(own, "") for own in stems]
     if not any(texts):
         raise RecordIOError(f"{folder}: no image has a .txt file of its name, beside it or under labels/.")
@@ -140,11 +140,11 @@ def _settings_near(folder: str, texts: list[str], opening: Opening) -> dict[str,
     # Only folders of the set's own layout are left upwards: what lies above those is another's.
     while is_split(name := os.path.basename(place)) or name == "images":
         place = os.path.dirname(place)
-        places += [place, os.path.join(place, "labels")]
+        places += [place, join(place, "labels")]
     for place in filter(opening.is_folder, dict.fromkeys(places)):
         files = opening.top(place).files
         found = [
-            _settings(os.path.join(place, name), opening)
+            _settings(join(place, name), opening)
             for name in files
             if name.lower().endswith((".yaml", ".yml"))
         ]
@@ -155,7 +155,7 @@ def _settings_near(folder: str, texts: list[str], opening: Opening) -> dict[str,
         if named := [each for each in found if each.get("names")]:
             return named[0]
         for name in [name for name in _NAMES_FILES if name in files]:
-            return {"names": given_classes(os.path.join(place, name), opening)}
+            return {"names": given_classes(join(place, name), opening)}
     return {}
 
 
@@ -190,11 +190,11 @@ def _only_split(path: str, settings: dict[str, Any], opening: Opening) -> str:
     here, [name, *_] = os.path.dirname(path) or ".", splits.values()
     # Exports are often moved, and keep a `path` or a leading `../` that no longer holds.
     for relative in (
-        (os.path.join(str(settings.get("path", "")), name), name, name.removeprefix("../"))
+        (join(str(settings.get("path", "")), name), name, name.removeprefix("../"))
         if isinstance(name, str)
         else ()
     ):
-        if opening.is_folder(folder := os.path.join(here, relative)):
+        if opening.is_folder(folder := join(here, relative)):
             try:
                 opening.check_inside(relative, here)
             except ValueError as error:

@@ -13,6 +13,7 @@ from recordio.records.shards import Shards
 from recordio.sources.rec.header import HEADER
 from recordio.sources.rec.labelled import Headers, ImageFormat, stored_labels
 from recordio.storage.files import File, is_url, open_optional
+from recordio.storage.paths import join
 
 # A range record is a header and two labels. Its framing takes 8 bytes more, or a few more if it is split.
 _RANGE_BYTES = HEADER.size + 8
@@ -55,7 +56,7 @@ def range_records(reader: Reader) -> np.ndarray:
 def declared_property(rec: File) -> tuple[int, int, int] | None:
     """The classes, height and width in the `property` file beside a set, or beside what it is a link to."""
     linked = [] if is_url(rec.path) else Names.along_links(rec.path)[1:]
-    beside_links = (open_optional(os.path.join(os.path.dirname(names.rec), "property")) for names in linked)
+    beside_links = (open_optional(join(os.path.dirname(names.rec), "property")) for names in linked)
     file = rec.neighbour("property") or next(filter(None, beside_links), None)
     text = file.read(0, min(file.size, 64)).decode("utf-8-sig", "replace") if file else ""
     found = re.fullmatch(r"\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*", text)

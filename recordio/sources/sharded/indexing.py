@@ -21,8 +21,8 @@ from recordio.sources.options import Opening
 from recordio.sources.progress import scanning
 from recordio.sources.sharded.notices import notify
 from recordio.sources.sharded.streams import Reached
-from recordio.storage import pool
-from recordio.storage.files import File, LocalFile, is_url, is_web
+from recordio.storage import pool, system
+from recordio.storage.files import File, LocalFile, is_url, is_web, stamp
 from recordio.storage.remote import RemoteFile
 from recordio.storage.stores import Object
 
@@ -134,16 +134,16 @@ def _scan(file: File, scanner: Scanner, reached: Reached) -> Index:
     """Read the file for its index, and keep that in the cache if it can be written."""
     if not isinstance(file, LocalFile | RemoteFile):
         return scanner.scan(file, reached)
-    stamp, settled = _stamp(file), _has_settled(file)
+    before, settled = _stamp(file), _has_settled(file)
     index = scanner.scan(file, reached)
     # The time of the last change also moves when a file is renamed or linked, which does no harm.
-    if (after := _stamp(file))[:3] != stamp[:3]:
+    if (after := _stamp(file))[:3] != before[:3]:
         raise RecordIOError(f"{file.path} changed while it was being read; open it when it is complete")
-    if settled and after == stamp:
+    if settled and after == before:
         path = _cache_path(file, scanner)
         with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
-            _replace(path, _pack(index, scanner, stamp=stamp))
+            _replace(path, _pack(index, scanner, stamp=before))
     return index
 
 
@@ -211,15 +211,14 @@ def _stamp(file: LocalFile | RemoteFile) -> list[Any]:
     """Another whenever the file's content is."""
     if isinstance(file, RemoteFile):
         return [*file.version, file.version.etag or spans_checksum(file)]
-    status = _status(file)
-    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    return list(stamp(_status(file)))
 
 
 def _has_settled(file: File) -> bool:
     """Whether any later write will change the file's stamp. It waits a moment if that is enough."""
     if not isinstance(file, LocalFile):
         return True
-    changed = _status(file).st_ctime_ns
+    changed = system.changed_ns(_status(file))
     age = time.time_ns() - changed
     if changed % 10**9 == 0:
         return abs(age) > _COARSE_TICK_NS
@@ -245,7 +244,7 @@ def _replace(path: str, content: bytes, modified: int | None = None) -> None:
             file.write(content)
         if modified is not None:
             os.utime(staged, ns=(modified, modified))
-        os.replace(staged, path)
+        system.replace(staged, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(staged)

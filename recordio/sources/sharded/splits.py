@@ -11,6 +11,7 @@ from recordio.sources.classes import disagreement
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.trees import SPLIT_NAMES
 from recordio.storage.files import is_url
+from recordio.storage.paths import absolute, join
 
 Opener = Callable[[list[str], Opening], Source]
 
@@ -19,12 +20,12 @@ _TRAINING = {"train", "training"}
 
 def check_against_training(path: str, names: list[str] | None, opening: Opening, opener: Opener) -> None:
     """Refuse to number `val.tar` otherwise than `train.tar` beside it."""
-    folder, own = os.path.split(os.path.abspath(path))
+    folder, own = os.path.split(absolute(path))
     held_out = _words(own) & set(SPLIT_NAMES) and not _words(own) & _TRAINING
     if not (names and held_out) or opening.classes is not None or opening.packing or is_url(path):
         return
     others = [
-        os.path.join(folder, name)
+        join(folder, name)
         for name in opening.top(folder).files
         if _words(name) & _TRAINING and name.endswith(os.path.splitext(own)[1])
     ]
