@@ -15,7 +15,9 @@ from tests.support import ROOT
 pytest_plugins = ["tests.docs.fixtures"]
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
-OPTIONAL = r"(accelerate|albumentations|jax|lightning|ray|timm|torch|torchvision|transformers)"
+OPTIONAL = r"(accelerate|albumentations|jax|lightning|ray|timm|torch|torchmetrics|torchvision|transformers)"
+# PyTorch's threads spin while they wait, which on a busy machine makes tiny models several times slower.
+ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "no_proxy": "127.0.0.1", "OMP_NUM_THREADS": "1"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 being_rewritten = pytest.mark.xfail(reason="The pages are being rewritten", strict=False)
 
@@ -32,7 +34,7 @@ def run(page, folder, replacements=()):
     return subprocess.run(
         [sys.executable, "-m", "tests.docs.run", page, *replacements],
         cwd=folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "no_proxy": "127.0.0.1"},
+        env=os.environ | ENVIRONMENT,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",

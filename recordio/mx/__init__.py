@@ -1,4 +1,4 @@
-"""Stands in for `import mxnet as mx`, for loading data. docs/mxnet.md lists the differences."""
+"""Stands in for `import mxnet as mx`, for loading data. docs/guides/mxnet.md lists the differences."""
 
 from recordio.mx import base, gluon, image, io, ndarray, recordio
 from recordio.mx.base import MXNetError

@@ -14,7 +14,7 @@ A comment on the line above a block changes that. Any other block is an error.
 | `<!-- not run `pip`: REASON -->` | The same, for only that program's lines |
 | `<!-- file: NAME -->` | The block is saved under that name, for a later one to use |
 | `<!-- background: TEXT -->` | The command is left running until the page ends, once it has printed TEXT |
-| `<!-- run: last column -->` | Above a table: the code in each row's last cell runs as Python |
+| `<!-- run: last column -->` | Above a table: the code in each row's last cell runs, with recordio's names |
 | `<!-- needs: FIXTURE ... -->` | See tests/docs/fixtures.py |
 
 Each OLD in the page is first replaced by its NEW.
@@ -94,6 +94,9 @@ def main(page, *replacements):
                 Path(example.marks["file"]).write_text(code, encoding="utf-8")
             elif example.language == "sh":
                 shell(example, running)
+            elif "run" in example.marks:
+                # A table may come before the imports. It leaves no names, which could hide a missing one.
+                exec(f"from recordio import *\n{code}", dict(names))
             else:
                 if example.language == "diff":
                     code = re.sub(r"(?m)^(-.*|.)", "", code)

@@ -99,7 +99,7 @@ class _RecordsIter(SingleIter):
 
 
 class ImageRecordIter(_RecordsIter):
-    """Batches of RGB images in NCHW order, and their labels. docs/mxnet.md lists the parameters."""
+    """Batches of RGB images in NCHW order, and their labels. docs/guides/mxnet.md lists the parameters."""
 
     _dtype: str | None = None
 
