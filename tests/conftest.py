@@ -1,3 +1,4 @@
+import contextlib
 import os
 import random
 import signal
@@ -21,6 +22,19 @@ for name in ("HF_HUB_DISABLE_TELEMETRY", "NO_ALBUMENTATIONS_UPDATE"):
 # The indexes of scanned files stay out of the user's own cache.
 _indexes = tempfile.TemporaryDirectory()
 os.environ["RECORDIO_INDEX_DIR"] = _indexes.name
+
+
+def _skip_for_link(target, link, *_, **__):
+    if not os.fspath(link).endswith("current"):  # pytest's own, to its newest temporary folder.
+        pytest.skip("this system makes no symbolic links")
+
+
+# Windows makes links only for developers, and Wine says that it has made them and has not.
+with tempfile.TemporaryDirectory() as _folder:
+    with contextlib.suppress(OSError):
+        os.symlink(_folder, os.path.join(_folder, "link"))
+    if not os.listdir(_folder):
+        os.symlink = _skip_for_link
 
 
 @pytest.fixture(autouse=True)

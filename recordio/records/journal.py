@@ -20,6 +20,7 @@ from recordio.records.names import Names, is_json
 from recordio.records.rereading import read_checked
 from recordio.records.scan import stored_checksum
 from recordio.records.table import from_manifest
+from recordio.storage import system
 from recordio.storage.files import File, LocalFile, ends_checksum, is_url
 
 STAGED = ".new"
@@ -79,9 +80,15 @@ class Committed(NamedTuple):
 
 def open_committed(names: Names) -> Committed:
     """The files of one committed state, even while a writer is at work. Writes nothing."""
-    for _ in range(_ATTEMPTS):
+    for attempts_left in reversed(range(_ATTEMPTS)):
         file = _open(names.journal)
-        rec, idx, manifest = LocalFile(names.rec), _open(names.idx), _open(names.manifest)
+        try:
+            rec = LocalFile(present_name(names.rec), names.rec)
+        except FileNotFoundError:
+            if attempts_left and (file or any(map(os.path.exists, (names.journal, names.rec)))):
+                continue  # A writer was renaming it at that instant.
+            raise
+        idx, manifest = _open(names.idx), _open(names.manifest)
         is_staged = file is not None and Journal.parse(file).staged
         staged = open_staged(names) if is_staged else {}
         watched = {names.journal: file, names.idx: idx, names.manifest: manifest}
@@ -91,6 +98,12 @@ def open_committed(names: Names) -> Committed:
             break
     plain = Committed(rec, idx, manifest)
     return (committed(names, file, plain, staged.get) if file else None) or plain
+
+
+def present_name(rec: str) -> str:
+    """On some of Windows' file systems, a write moves an open `.rec` aside before the new takes its name."""
+    aside = system.displaced(rec)
+    return aside if aside != rec and os.path.exists(rec + ".journal") else rec
 
 
 def open_staged(names: Names) -> dict[str, File | None]:

@@ -10,6 +10,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from recordio.errors import CorruptRecordError
+from recordio.records.journal import present_name
 from recordio.records.names import Names
 from recordio.storage.braces import expand_braces
 from recordio.storage.files import Options, PathLike, is_url
@@ -103,7 +104,9 @@ def _match(path: str, storage_options: Options) -> _Matches:
             names += expand(_with_marks(path), storage_options)[0]
     elif is_folder := os.path.isdir(path):
         names = [entry.path for entry in os.scandir(path) if not entry.is_dir()]
-    elif os.path.exists(path):
+        written = [name.removesuffix(".journal") for name in names if name.endswith(".journal")]
+        names += [name for name in written if present_name(name) != name]
+    elif os.path.exists(present_name(path)):
         return _Matches([path])
     else:
         names = [

@@ -42,6 +42,7 @@ class Transaction:
 
     def stage(self, name: str) -> BinaryIO:
         """A new file that takes the place of `name` on commit."""
+        system.check_replaceable(name)  # Now, and not after hours of writing.
         file = self._open(name + STAGED, "x+b")
         with contextlib.suppress(FileNotFoundError):  # A private dataset stays private.
             system.copy_permissions(self.names.rec, name + STAGED)
@@ -91,7 +92,7 @@ class Transaction:
         """Make the plain names the committed state, and remove all else."""
         names = self.names
         if os.path.exists(names.journal):
-            for name in names[:3]:
+            for name in names[:4]:
                 system.undo_broken_replace(name)
         if os.path.exists(names.rec) and (journal := open_optional(names.journal)):
             plain = self._open_plain()

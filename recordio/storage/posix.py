@@ -93,8 +93,20 @@ def replace(source: str, target: str) -> None:
     os.replace(source, target)
 
 
+def check_replaceable(path: str) -> None:
+    """Raise if another program holds the file in a way that bars `replace`. Here none can."""
+
+
+def displaced(target: str) -> str:
+    """Where the old file is, if `replace` has moved it aside and not yet put the new one in its place.
+
+    Here `replace` is one step, so that is never so.
+    """
+    return target
+
+
 def undo_broken_replace(target: str) -> None:
-    """After a kill inside `replace`. Here that is one step, so there is nothing to undo."""
+    """After a kill inside `replace`, put back the file that it displaced, or remove the one it replaced."""
 
 
 def remove(path: str) -> None:

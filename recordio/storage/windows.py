@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import errno
 import glob
+import itertools
 import msvcrt
 import os
 import socket
@@ -30,7 +31,9 @@ _BACKUP_SEMANTICS, _OPEN_REPARSE_POINT = 0x02000000, 0x00200000  # To open a fol
 _FSCTL_SET_SPARSE = 0x900C4
 _FILE_RENAME_INFO_EX, _REPLACE_WITH_POSIX_SEMANTICS = 22, 3
 _DACL_SECURITY_INFORMATION = 4
-_ERROR_SHARING_VIOLATION, _ERROR_HANDLE_EOF, _ERROR_INVALID_NAME = 32, 38, 123
+_ERROR_SHARING_VIOLATION, _ERROR_HANDLE_EOF = 32, 38
+# The file or its folder is missing, its name has a `*` or the like, or it is deleted and still open.
+_NO_SUCH_FILE = (2, 3, 123, 303)
 
 _MOST_DESCRIPTORS = 8192  # The size of the C runtime's table.
 _LONGEST_PATH = 32768
@@ -39,6 +42,7 @@ _LOCKED_BYTE = 1 << 30  # A lock bars reading too, so it lies far past the end.
 # Virus scanners and indexers hold a new file open for a moment.
 _WAITS_FOR_OTHERS = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1.0)
 _ASIDE = ".replaced"
+_moves = itertools.count()  # Tells apart those within one tick of the clock.
 
 
 class _Overlapped(ctypes.Structure):
@@ -105,11 +109,9 @@ def _open(path: str, access: int, disposition: int, flags: int) -> int:
         raise ValueError("embedded null character")
     handle = _CreateFile(path, access, _SHARE_READ_WRITE_DELETE, None, disposition, flags, None)
     if handle == HANDLE(-1).value:
-        if (code := ctypes.get_last_error()) == _ERROR_INVALID_NAME:  # No file can have `*` or `?` in it.
+        if (code := ctypes.get_last_error()) in _NO_SUCH_FILE:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
-        number = ctypes.WinError(code).errno or errno.EINVAL
-        reason = ctypes.FormatError(code).rstrip(".") if number != errno.ENOENT else os.strerror(number)
-        raise OSError(number, reason, path)
+        raise OSError(None, ctypes.FormatError(code).rstrip("."), path, code)  # The code sets the class.
     try:
         return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
     except OSError:
@@ -177,10 +179,25 @@ def _rename_over_open_file(source: str, target: str) -> bool:
         os.close(fd)
 
 
+def check_replaceable(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.close(_patiently(lambda name: _open(name, _DELETE, _OPEN_EXISTING, _OPEN_REPARSE_POINT), path))
+
+
+def displaced(target: str) -> str:
+    return target if os.path.lexists(target) else next(iter(_asides(target)), target)
+
+
 def undo_broken_replace(target: str) -> None:
-    for aside in glob.glob(f"{glob.escape(target)}.*{_ASIDE}"):
-        with contextlib.suppress(OSError):  # It is deleted already, and waits for its last reader.
-            _delete(aside) if os.path.lexists(target) else os.rename(aside, target)
+    if (old := displaced(target)) != target:
+        os.rename(old, target)
+    for aside in _asides(target):
+        _delete(aside)
+
+
+def _asides(target: str) -> list[str]:
+    """Newest first. One that is deleted is listed until its last reader lets go, but may not be reached."""
+    return sorted(filter(os.path.exists, glob.glob(f"{glob.escape(target)}.*{_ASIDE}")), reverse=True)
 
 
 def remove(path: str) -> None:
@@ -189,7 +206,7 @@ def remove(path: str) -> None:
 
 
 def _move_aside(path: str) -> str:
-    os.rename(path, aside := f"{path}.{os.urandom(4).hex()}{_ASIDE}")
+    os.rename(path, aside := f"{path}.{time.time_ns():x}{next(_moves) % 256:02x}{_ASIDE}")
     return aside
 
 

@@ -1,6 +1,5 @@
 import json
 import random
-import resource
 import shutil
 import signal
 import subprocess
@@ -180,6 +179,7 @@ def test_a_full_disk_leaves_no_part_of_a_picture(run, tmp_path):
     run("pack", VAL, "a.rec")
     (tmp_path / "old.png").write_bytes(b"kept")
     before = set(tmp_path.iterdir())
+    resource = pytest.importorskip("resource")
     for line, named in [
         ("view a.rec -o new.png", "new.png"),
         ("view a.rec -o old.png --overwrite", "old.png"),

@@ -1,7 +1,6 @@
 """The commands on many files, on large records, and under Ctrl-C."""
 
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -18,6 +17,8 @@ from tests.upkeep.makers import images
 
 
 def test_more_files_than_descriptors(tmp_path):
+    resource = pytest.importorskip("resource")
+
     def run(*arguments):
         subprocess.run(
             [sys.executable, "-m", "recordio", *arguments],

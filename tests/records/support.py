@@ -3,6 +3,8 @@ import random
 import signal
 import traceback
 
+import pytest
+
 from recordio.records.framing import MAGIC_BYTES
 from recordio.records.writer import RecordWriter
 
@@ -27,12 +29,16 @@ def write(path, records, keys=None, *, manifest=True, **options):
 
 def flip(path, offset, bit=0):
     with open(path, "r+b") as file:
-        byte = os.pread(file.fileno(), 1, offset)[0]
-        os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), offset)
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1 << bit]))
 
 
 def fork(function):
     """Run `function` in a child, and return its process id. It exits with 0 if the result is true."""
+    if not hasattr(os, "fork"):
+        pytest.skip("this system does not fork")
     if child := os.fork():
         return child
     code = 1

@@ -83,7 +83,7 @@ def commands(count, folder, *flags, prelude="", **variables):
                 command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
             )
             processes.append(stack.enter_context(process))
-            stack.callback(process.send_signal, signal.SIGKILL)
+            stack.callback(process.kill)
         for process in processes:
             process.url = (process.stdout.readline() or pytest.fail(process.stderr.read())).split()[-1]
         yield processes
@@ -98,6 +98,8 @@ def certificates(folder):
 
 
 def stall(server):
+    if not hasattr(signal, "SIGSTOP"):
+        pytest.skip("this system has no signal that stops a process")
     server.send_signal(signal.SIGSTOP)
     os.waitid(os.P_PID, server.pid, os.WSTOPPED)  # A signal takes a moment to arrive.
 

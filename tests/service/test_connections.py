@@ -3,7 +3,6 @@
 import contextlib
 import http.client
 import os
-import resource
 import signal
 import socket
 import ssl
@@ -46,10 +45,13 @@ FEW_DESCRIPTORS = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (
 @pytest.fixture
 def connect():
     """Opens a connection and sends some bytes. All are closed after the test."""
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
     with contextlib.ExitStack() as stack:
-        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        if os.name == "posix":
+            import resource
+
+            limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(limits[1], 10_240), limits[1]))
+            stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
 
         def opened(url, data=b"", ca_file=None):
             sock = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=30)

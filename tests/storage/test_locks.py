@@ -1,7 +1,6 @@
 """One writer at a time, also where the file system has no locks."""
 
 import errno
-import fcntl
 import os
 import signal
 import time
@@ -21,7 +20,7 @@ def no_flock(request, monkeypatch):
     def refuse(*_):
         raise OSError(request.param, os.strerror(request.param))
 
-    monkeypatch.setattr(fcntl, "flock", refuse)
+    monkeypatch.setattr("fcntl.flock" if os.name == "posix" else "msvcrt.locking", refuse)
 
 
 def test_writing_works_and_a_second_writer_is_refused(tmp_path):

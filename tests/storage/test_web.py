@@ -5,7 +5,6 @@ import ssl
 from datetime import timedelta
 
 import pytest
-import trustme
 
 from recordio import Reader, RecordIOError
 from recordio.storage.files import open_file
@@ -88,7 +87,10 @@ def test_a_proxy_is_used(store, tmp_path, monkeypatch, how):
 
 @pytest.mark.parametrize("scheme", ["s3", "https"])
 def test_a_certificate_is_checked(store, scheme):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority, context = (
+        pytest.importorskip("trustme").CA(),
+        ssl.create_default_context(ssl.Purpose.CLIENT_AUTH),
+    )
     authority.issue_cert("127.0.0.1").configure_cert(context)
     secure = WebServer(store.folder)
     secure.socket = context.wrap_socket(secure.socket, server_side=True)

@@ -7,13 +7,12 @@ import argparse
 import contextlib
 import errno
 import itertools
+import multiprocessing
 import os
 import random
-import signal
 import stat
 import tempfile
 import time
-import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -30,7 +29,8 @@ from recordio.records.writer import RecordWriter
 
 OPERATIONS = ("create", "overwrite", "append", "append to a lone .rec", "merge", "index")
 FAULTS = ("fails once", "keeps failing", "dies")
-_CALLS = ("write", "fsync", "replace", "unlink")
+_CALLS = ("write", "fsync", "replace", "rename", "unlink")
+_DIED = 99
 
 State = list[tuple[int, bytes]] | None
 
@@ -98,15 +98,9 @@ def _write(path: Path, payloads: list[bytes], **options: bool) -> None:
             out.write(payload)
 
 
-def _fork(function: Callable[[], object]) -> int:
-    if child := os.fork():
-        return child
-    try:
-        function()
-        os._exit(0)
-    except BaseException:
-        traceback.print_exc()
-        os._exit(1)
+def _start(function: Callable[..., object], *arguments: Any) -> multiprocessing.Process:
+    (child := multiprocessing.Process(target=function, args=arguments)).start()
+    return child
 
 
 @contextlib.contextmanager
@@ -124,7 +118,7 @@ def _faulty(fault: str, at: int) -> Iterator["itertools.count[int]"]:
             if name == "write" and stat.S_ISREG(os.fstat(arguments[0]).st_mode):
                 real(arguments[0], arguments[1][: len(arguments[1]) // 2])
             if fault == "dies":
-                os.kill(os.getpid(), signal.SIGKILL)
+                os._exit(_DIED)
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
         return call
@@ -135,7 +129,8 @@ def _faulty(fault: str, at: int) -> Iterator["itertools.count[int]"]:
 
 def _run_broken(trial: Trial, fault: str, at: int) -> int:
     """Returns the number of calls that were made."""
-    with _faulty(fault, at) as calls:
+    # With a reader, since Windows has another way of replacing a file that is open.
+    with Reader(trial.path) if trial.before else contextlib.nullcontext(), _faulty(fault, at) as calls:
         try:
             trial.run()
         except OSError as error:
@@ -153,12 +148,17 @@ def break_every_call(operation: str, fault: str, seed: int = 0) -> Counter[str]:
         with tempfile.TemporaryDirectory() as folder:
             trial = Trial(folder, operation, random.Random(seed))
             if fault == "dies":
-                status = os.waitpid(_fork(lambda: _run_broken(trial, fault, at)), 0)[1]  # noqa: B023
-                assert os.WIFSIGNALED(status)
+                (child := _start(_run_broken, trial, fault, at)).join()
+                assert child.exitcode == _DIED
             else:
                 _run_broken(trial, fault, at)
             outcomes[trial.check()] += 1
     return outcomes
+
+
+def _announce_and_run(trial: Trial, ready: Any) -> None:
+    ready.set()
+    trial.run()
 
 
 def kill_at_random(kills: int, seed: int = 0) -> Counter[str]:
@@ -169,11 +169,13 @@ def kill_at_random(kills: int, seed: int = 0) -> Counter[str]:
         operation = rng.choice(OPERATIONS)
         with tempfile.TemporaryDirectory() as folder:
             trial = Trial(folder, operation, rng)
-            child = _fork(trial.run)
+            child = _start(_announce_and_run, trial, ready := multiprocessing.Event())
+            assert ready.wait(60)
             time.sleep(rng.uniform(0, spans[operation]))
-            os.kill(child, signal.SIGKILL)
-            status = os.waitpid(child, 0)[1]
-            assert status in (0, signal.SIGKILL)
+            child.kill()
+            child.join()
+            status = child.exitcode
+            assert status is not None and status <= 0
             outcome = trial.check()
         # The moments follow the operation's own length, on any machine.
         spans[operation] *= 1.05 if status else 0.8
