@@ -1,8 +1,7 @@
 """What an iterator gives."""
 
-import io
 from collections import namedtuple
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, NoReturn
 
@@ -12,7 +11,6 @@ import numpy as np
 from recordio import serial
 
 NO_ID = 2**64 - 1
-_MOST_SHOWN = 64
 
 
 class DataDesc(namedtuple("DataDesc", ["name", "shape"])):
@@ -59,6 +57,8 @@ class DataBatch:
     present: dict[str, np.ndarray] = field(default_factory=dict)
     # Whether the samples, or a collate function's result, were a "tuple", a "dict" or a "single" value.
     form: str = "tuple"
+    # The types of the samples' fields, by which a notebook draws them.
+    fields: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.index is None:
@@ -146,28 +146,9 @@ class DataBatch:
 
     def _repr_png_(self) -> bytes | None:
         """What a notebook shows: a contact sheet, if the batch has images."""
-        from recordio.draw import contact_sheet
+        from recordio.sheets import batch_png
 
-        images = next((np.asarray(each) for each in self.data if len(getattr(each, "shape", ())) == 4), None)
-        if images is None or min(images.shape[1], images.shape[3]) > 4:
-            return None
-        # The end of a large batch, as that is where its filler is.
-        shown = range(len(images))[-_MOST_SHOWN:]
-        labels = self.targets if np.ndim(self.targets) == 1 else None
-        captions = [
-            f"id {self.index[row]}" + ("" if labels is None else f", label {labels[row]}") for row in shown
-        ]
-        boxes: Any = None
-        if {"boxes", "classes", "count"} <= set(self.names or ()):
-            corners, classes, counts = self["boxes"], self["classes"], self["count"]
-            boxes = [
-                [(*corners[row, at], f"{classes[row, at]:g}") for at in range(counts[row])] for row in shown
-            ]
-        images = images[shown.start :]
-        pictures = images.transpose(0, 2, 3, 1) if images.shape[1] <= 4 else images
-        file = io.BytesIO()
-        contact_sheet(pictures, captions, boxes=boxes, filler=self.pad).save(file, "PNG")
-        return file.getvalue()
+        return batch_png(self)
 
 
 def join_extras(packed: Sequence[bytes]) -> bytes:

@@ -8,12 +8,14 @@ from tests.support import GOLDEN, ROOT
 # A module may import from its own row and those before it.
 LAYERS = [
     {"errors", "limits", "lazy", "cores", "serial", "workers", "buffers", "tables", "jit", "native", "draw"},
-    {"tables", "randomness", "order", "damage", "arguments", "batch"},
+    {"tables", "randomness", "order", "damage", "arguments"},
     {"storage"},
     {"records"},
     {"images"},
     {"fields"},
     {"transforms"},
+    {"depiction"},
+    {"batch", "sheets"},
     {"sources"},
     {"loading"},
     {"packing"},

@@ -1,6 +1,5 @@
 """`recordio view`."""
 
-import io
 import itertools
 import os
 import re
@@ -22,6 +21,16 @@ def _declared(context: click.Context, option: click.Parameter, given: tuple[str,
     return {name: {"type": "boxes", "format": type} if type in _BOX_FORMATS else type for name, type in pairs}
 
 
+field_option = click.option(
+    "--field",
+    "fields",
+    metavar="NAME=TYPE",
+    multiple=True,
+    callback=_declared,
+    help="What a plain array is: image, mask, masks, keypoints, or boxes as xyxy, xywh or cxcywh.",
+)
+
+
 @click.command(short_help="Draw samples on a contact sheet, as PNG.")
 @click.argument("path")
 @click.option("-o", "--output", metavar="FILE.png", help="By default, a free name here, after the dataset's.")
@@ -38,14 +47,7 @@ def _declared(context: click.Context, option: click.Parameter, given: tuple[str,
     type=click.Choice(["fractions", "pixels"]),
     help="How a .rec or a list stores boxes. By default, fractions unless they cannot be.",
 )
-@click.option(
-    "--field",
-    "fields",
-    metavar="NAME=TYPE",
-    multiple=True,
-    callback=_declared,
-    help="What a plain array is: image, mask, masks, keypoints, or boxes as xyxy, xywh or cxcywh.",
-)
+@field_option
 @click.option(
     "--cell",
     type=click.IntRange(32, 512),
@@ -63,6 +65,7 @@ def view(path: str, output: str | None, transform: str | None, overwrite: bool, 
       recordio view train.rec --class star
       recordio view train.rec --transform "RandomResizedCrop(224), RandomHorizontalFlip()"
     """
+    from recordio.depiction import as_png
     from recordio.upkeep import view as viewing
     from recordio.upkeep.extract import create_file
     from recordio.upkeep.recipe_text import parse_transform
@@ -74,10 +77,10 @@ def view(path: str, output: str | None, transform: str | None, overwrite: bool, 
     elif not output.lower().endswith(".png"):
         raise click.UsageError(f"{output} does not end in .png.")
     sheet = viewing.view(path, transform=parse_transform(transform) if transform else None, **options)
-    sheet.save(png := io.BytesIO(), "PNG", compress_level=3)
+    png = as_png(sheet)
     if overwrite and os.path.lexists(output):
-        create_file(partial := f"{output}.{os.getpid()}.partial", png.getvalue())
+        create_file(partial := f"{output}.{os.getpid()}.partial", png)
         system.replace(partial, output)
     else:
-        create_file(output, png.getvalue())
+        create_file(output, png)
     say(f"Wrote {output}.")

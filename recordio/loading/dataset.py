@@ -12,6 +12,7 @@ import numpy as np
 from recordio.arguments import keywords_of, one_of, suggesting
 from recordio.damage import DamagedRows
 from recordio.fields.declaring import CHANNELS, Reading, declarations
+from recordio.fields.rows import Rows
 from recordio.fields.schema import Schema
 from recordio.images import kernels
 from recordio.lazy import cached_property
@@ -19,6 +20,8 @@ from recordio.loading import handover
 from recordio.loading.plan import Plan
 from recordio.loading.single import SingleSamples
 from recordio.loading.survey import Survey
+from recordio.order import draws_for
+from recordio.randomness import Draws
 from recordio.sources.mix import Mix, Mixed
 from recordio.sources.opening import open_source
 from recordio.transforms.base import fresh_draws
@@ -190,6 +193,16 @@ class Dataset(Sequence[Any]):
     def __repr__(self) -> str:
         return f"Dataset({self.source})"
 
+    def _repr_png_(self) -> bytes | None:
+        """What a notebook shows: some samples from all over it, as `transform` makes them."""
+        from recordio.sheets import dataset_png
+
+        def load(position: int) -> Rows:
+            at = np.array([position])
+            return self._rows(at, draws_for(0, 0, at))  # Looking leaves the program's generator alone.
+
+        return dataset_png(len(self), load, self.source.locate, self.classes, self.reading.channels == "BGR")
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_own_plan": None}
 
@@ -209,13 +222,16 @@ class Dataset(Sequence[Any]):
         wanted = self._positions(positions)
         if not len(wanted):
             return []
+        rows = self._rows(wanted, fresh_draws(len(wanted)))
+        return self._plans().plan.pipeline.samples(rows, {name: rows.values(name) for name in rows.columns})
+
+    def _rows(self, positions: np.ndarray, draws: Draws) -> Rows:
         plan, _, compiled = self._plans()
-        draws = fresh_draws(len(wanted))
-        with self._naming_damage(wanted):
-            rows = plan.render(self.source.read(wanted, compiled and len(wanted) > 1), wanted, draws)
+        with self._naming_damage(positions):
+            rows = plan.render(self.source.read(positions, compiled and len(positions) > 1), positions, draws)
         plan.pipeline.arrange(rows, stack=False)
         plan.pipeline.finish(rows, draws)
-        return plan.pipeline.samples(rows, {name: rows.values(name) for name in rows.columns})
+        return rows
 
     def _positions(self, positions: Any) -> np.ndarray:
         given, count = np.asarray(positions), len(self)

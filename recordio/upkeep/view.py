@@ -1,21 +1,19 @@
 """A contact sheet of a dataset's samples, as stored or after a transform."""
 
 import contextlib
-import os
 import random
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from recordio import draw
+from recordio.depiction import CELL, sheet
 from recordio.errors import RecordIOError
 from recordio.loading.dataset import Dataset
 from recordio.storage.files import PathLike
 from recordio.upkeep.census import Census
-from recordio.upkeep.depict import Depiction, Picture, Viewer, boxes_are_pixels
-
-_MOST_PICTURES_OF_A_SAMPLE = 12
+from recordio.upkeep.depict import Viewer, boxes_are_pixels
 
 
 def view(
@@ -25,16 +23,11 @@ def view(
     start: int | None = None,
     of_class: str | int | None = None,
     transform: Any = None,
-    cell: int = 160,
+    cell: int = CELL,
     **options: Any,
 ) -> Image.Image:
     """`count` samples from `start`, or else spread over the dataset. `options` are those of `Dataset`."""
-    if options.get("box_units") is None:
-        options.pop("box_units", None)
-    with contextlib.ExitStack() as opened:
-        dataset = opened.enter_context(Dataset(source, **options))
-        if "box_units" not in options and boxes_are_pixels(dataset):
-            dataset = opened.enter_context(Dataset(source, box_units="pixels", **options))
+    with open_dataset(source, **options) as dataset:
         if not len(dataset) or not (viewer := Viewer(dataset, transform)).has_images:
             advice = "`recordio info` describes it, and --field NAME=image says which array is one."
             raise RecordIOError(f"{dataset} has no images to show. {advice}")
@@ -45,9 +38,18 @@ def view(
         elif not len(chosen := chosen[start : start + count]):
             raise ValueError(f"There is no sample {start:,} to start from.")
         seed = random.getrandbits(63)
-        tiles = [tile for at in chosen for tile in _tiles(viewer.depict(int(at), cell, seed))]
-    images, captions, boxes, points = zip(*tiles, strict=True)
-    return draw.contact_sheet(images, captions, boxes=boxes, points=points, cell=cell)
+        return sheet([viewer.depict(int(at), cell, seed) for at in chosen], cell)
+
+
+@contextlib.contextmanager
+def open_dataset(source: PathLike, box_units: Any = None, **options: Any) -> Iterator[Dataset]:
+    """Unless `box_units` says, boxes are fractions if they can be, and else pixels."""
+    with Dataset(source, box_units=box_units or "fractions", **options) as dataset:
+        if box_units or not boxes_are_pixels(dataset):
+            yield dataset
+            return
+    with Dataset(source, box_units="pixels", **options) as dataset:
+        yield dataset
 
 
 def _of_class(dataset: Dataset, name: str) -> np.ndarray:
@@ -56,30 +58,3 @@ def _of_class(dataset: Dataset, name: str) -> np.ndarray:
     if number is None or not census.counts[number]:
         raise ValueError(f"No sample is of the class {name!r}. `recordio info` lists the classes.")
     return census.members(number)
-
-
-def _tiles(sample: Depiction) -> list[tuple[np.ndarray, str, list[draw.Box], list[draw.Point]]]:
-    """One for each of its pictures."""
-    name = os.path.basename(sample.path) if sample.key is None else f"key {sample.key}"
-    text = next((value for value in sample.values.values() if isinstance(value, str)), "")
-    title = "UNREADABLE" if sample.error else " ".join((sample.title or text)[:200].split())
-    if not sample.pictures:
-        return [(np.zeros((1, 1), np.uint8), f"{title}\n{name}", [], [])]
-    tiles = []
-    for number, picture in enumerate(sample.pictures[:_MOST_PICTURES_OF_A_SAMPLE]):
-        first = f"{picture.name}, {number + 1} of {len(sample.pictures)}" if number else title
-        scale = max(picture.pixels.shape[:2]) / max(picture.size)
-        boxes = [
-            (x0 * scale, y0 * scale, x1 * scale, y1 * scale, tag) for x0, y0, x1, y1, tag in picture.boxes
-        ]
-        points = [((x + 0.5) * scale, (y + 0.5) * scale, number) for x, y, number in picture.points]
-        tiles.append((_tinted(picture), "{}\n{}, {} x {}".format(first, name, *picture.size), boxes, points))
-    return tiles
-
-
-def _tinted(picture: Picture) -> np.ndarray:
-    if picture.tint is None:
-        return picture.pixels
-    image, tint = Image.fromarray(picture.pixels), Image.fromarray(picture.tint)
-    image.paste(tint, mask=tint)
-    return np.asarray(image)
