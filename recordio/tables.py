@@ -32,6 +32,11 @@ class TableError(RecordIOError):
     cause: str  # The message without the path.
 
 
+def decoded(data: bytes, errors: str = "strict") -> str:
+    """A small text file's content: UTF-8, or UTF-16 as Windows saves it, without a byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def has_no_number(line: str) -> bool:
     """The usual sign of a title or heading."""
     return not any(is_number(cell.strip(PADDING + "\"'")) for cell in re.split(f"[{_MARKS}]", line))

@@ -20,6 +20,7 @@ from recordio.sources.options import Opening
 from recordio.storage.files import is_url, is_web
 from recordio.storage.paths import ROOTED, absolute, decode, join
 from recordio.storage.whole_files import GAP, WholeFiles
+from recordio.tables import decoded
 
 _WHOLE = re.compile(ROOTED.encode()).match
 # Asking for the size of every file would take minutes on a network's disk.
@@ -170,6 +171,6 @@ def _stored(field: Field, contents: EncodedImages, names: Texts, positions: np.n
 def _text(data: bytes) -> str:
     """Without the line break that editors end a file with."""
     try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").rstrip("\r\n")
+        return decoded(data).rstrip("\r\n")
     except UnicodeError as error:
         raise ValueError(f"its text is not UTF-8 ({error})") from None

@@ -1,9 +1,9 @@
 """Telling a source's format from what its files and folders hold."""
 
-import json
 import os
 import re
 from collections.abc import Iterable
+from contextlib import closing
 
 from recordio.errors import RecordIOError
 from recordio.records.framing import MAGIC
@@ -19,6 +19,7 @@ from recordio.sources.trees import (
 )
 from recordio.storage.folders import Listed
 from recordio.storage.paths import join, slashed
+from recordio.tables import PADDING, decoded
 
 _HEAD_BYTES = 1 << 16
 _ARCHIVE_STARTS = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd", b"PK\x03\x04")
@@ -30,7 +31,8 @@ CONTAINER_NAMES = {
 TABLE_NAME = re.compile(r"\.(lst|csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
 _RECORDS_NAME = re.compile(r"(^|\0)[^.\0][^\0]*\.rec(\.unfinished)?\0", re.IGNORECASE)
 _COCO_START = re.compile(r'\s*\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
-_YOLO_ROWS = re.compile(rb"\s*(\d+(\.0*)?([ \t]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}\s*)+")
+_COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{')
+_YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t,]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 _NOT_A_CLASS = re.compile(r"\.|(jpeg)?im(age|g)s?", re.IGNORECASE).fullmatch
 # Fewer images than this, in one folder beside shards, are more likely a README's pictures than the data.
@@ -115,18 +117,21 @@ def _of_file(path: str, opening: Opening) -> str:
         return "folder"
     if by_name and "." in name:
         return by_name  # Damaged, which its own reader explains best.
-    text = head.decode(json.detect_encoding(head), "replace")
+    text = decoded(head, "replace")
     if name.lower().endswith((".yaml", ".yml")):
         return "yolo"
     if "ImageSets" in slashed(path).split("/")[-3:-1] and name.endswith(".txt"):
         return "voc"
-    if _COCO_START.match(text) and not _is_json_lines(text) and not TABLE_NAME.search(name):
+    if TABLE_NAME.search(name) or _is_json_lines(text):
+        return "table"
+    if _COCO_START.match(text) or (has_suffix(name, [".json"]) and _COCO_LIST.search(text)):
         return "coco"
-    return "table" if TABLE_NAME.search(name) or (text and "\0" not in text) or opening.packing else "rec"
+    is_text = "\0" not in text if text else has_suffix(name, [".json", ".txt"])
+    return "table" if is_text or opening.packing else "rec"
 
 
 def _is_tfrecord(head: bytes) -> bool:
-    """It begins with a length, and the masked CRC-32C of that."""
+    """It begins with a length and its masked CRC-32C. Importing the `crc32c` package would take longer."""
     crc = 0xFFFFFFFF
     for byte in head[:8]:
         crc ^= byte
@@ -182,8 +187,10 @@ def _is_yolo(folder: str, tree: ImageTree, opening: Opening) -> bool:
     if "labels" in {part for path in texts for part in path.split("/")[:-1]} and "images" in tree.parts():
         return True
     if texts:
-        heads = [head for head in _heads(folder, texts, opening) if head.strip()]
-        return bool(heads) and all(_YOLO_ROWS.fullmatch(head.rpartition(b"\n")[0] or head) for head in heads)
+        # A head's last line may be cut short, so it counts only if it is the only one.
+        heads = (head.strip(PADDING + "\r").splitlines() for head in _heads(folder, texts, opening))
+        rows = [row for lines in heads for line in lines[:-1] or lines if (row := line.strip(PADDING))]
+        return bool(rows) and all(map(_YOLO_ROW.fullmatch, rows))
     above, found, below = join(folder, "").rpartition("images/")
     if not found or above[-1:] not in "/" or len(tree.classes) > 1:
         return False
@@ -192,7 +199,7 @@ def _is_yolo(folder: str, tree: ImageTree, opening: Opening) -> bool:
 
 
 def _has_voc_annotations(folder: str, tree: ImageTree, opening: Opening) -> bool:
-    return any(b"<annotation" in head for head in _heads(folder, tree.partners(".xml"), opening))
+    return any("<annotation" in head for head in _heads(folder, tree.partners(".xml"), opening))
 
 
 def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None:
@@ -213,10 +220,13 @@ def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None
             )
 
 
-def _heads(folder: str, paths: list[str], opening: Opening) -> Iterable[bytes]:
+def _heads(folder: str, paths: list[str], opening: Opening) -> Iterable[str]:
+    """How a few of these text files begin."""
     for path in paths[:: max(1, len(paths) // 8)][:8]:
         if file := opening.optional(join(folder, path)):
-            yield file.read(0, min(file.size, 1024))
+            with closing(file):
+                head = file.read(0, min(file.size, 1024))
+            yield decoded(head, "ignore")
 
 
 def _ambiguous(folder: str, cause: str, formats: list[str]) -> AmbiguousSource:

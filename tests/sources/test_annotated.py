@@ -78,6 +78,19 @@ def yolo(folder, split="train", save=str):
     return folder
 
 
+def yolo_beside(folder, save):
+    for path in (yolo(folder, save=save) / "labels/train").iterdir():
+        put(folder / "beside" / path.name, path.read_bytes())
+    put_images(folder / "beside")
+    return put(folder / "beside/classes.txt", "\n".join(NAMES)).parent
+
+
+def in_utf16(folder, pattern):
+    for path in folder.glob(pattern):
+        put(path, path.read_bytes().decode().encode("utf-16"))
+    return folder
+
+
 def xml(size, objects, name="old name.jpg"):
     def box(corners):
         sides = "".join(
@@ -104,6 +117,7 @@ def voc(folder, images="JPEGImages", annotations="Annotations"):
 
 WAYS = {
     "coco": coco,
+    "coco with a key of its own": lambda folder: coco(folder, {"version": 2} | coco_document()),
     "yolo tree": yolo,
     "yolo split": lambda folder: yolo(folder) / "images" / "train",
     "yolo yaml": lambda folder: yolo(folder) / "data.yaml",
@@ -111,6 +125,13 @@ WAYS = {
         folder, save=lambda text: "\ufeff" + text.replace("\n", " \r\n\r\n")
     ),
     "yolo with commas": lambda folder: yolo(folder, save=lambda text: text.replace(" ", ",")),
+    "yolo yaml from Windows": lambda folder: put(
+        yolo(folder) / "data.yaml", "train: images\\train\r\nnames: [bird, cat, dog]\r\n"
+    ),
+    "yolo beside, with a BOM": lambda folder: yolo_beside(folder, lambda text: "\ufeff" + text + "\x1a"),
+    "yolo beside, in UTF-16": lambda folder: yolo_beside(folder, lambda text: text.encode("utf-16")),
+    "yolo beside, with commas": lambda folder: yolo_beside(folder, lambda text: text.replace(" ", ",")),
+    "voc beside, in UTF-16": lambda folder: in_utf16(voc(folder, ".", "."), "*.xml"),
     "voc tree": voc,
     "voc beside": lambda folder: voc(folder, ".", "."),
     "voc list": lambda folder: put(voc(folder) / "ImageSets/Main/val.txt", "0\r\n1\r\n2\r\n3\r\n"),
@@ -274,3 +295,14 @@ def test_wrong_voc_is_refused_by_name(tmp_path, text, message):
     put(voc(tmp_path) / "Annotations/2.xml", text)
     with pytest.raises(RecordIOError, match=rf"2\.xml.*{message}"):
         Dataset(tmp_path)
+
+
+def test_a_long_row_of_numbers_that_ends_in_a_word_is_a_caption(tmp_path):
+    put_images(tmp_path)
+    put(tmp_path / "0.txt", text := "0" + " 0.123456" * 80 + " nan")
+    assert Dataset(tmp_path)[0]["caption"] == text
+
+
+def test_an_empty_file_of_annotations_is_no_empty_dataset(tmp_path):
+    with pytest.raises(RecordIOError, match=r"instances\.json has no rows"):
+        Dataset(put(tmp_path / "instances.json", ""))

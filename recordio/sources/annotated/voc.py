@@ -18,7 +18,7 @@ from recordio.sources.loose import LooseFiles
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.trees import ImageTree, is_split, stem
 from recordio.storage.paths import absolute, join
-from recordio.tables import Table
+from recordio.tables import PADDING, Table
 
 Found = TypeVar("Found")
 
@@ -130,7 +130,7 @@ def _image_of(key: str, annotation: _Annotation, images: dict[str, str]) -> str:
 def _listed(path: str, opening: Opening) -> list[str]:
     keys = []
     with Table(path, stream=opening.stream(path)) as table:
-        for line in filter(None, map(str.strip, table.lines())):
+        for line in filter(None, (line.strip(PADDING) for line in table.lines())):
             if line.split()[-1] in ("1", "0", "-1") and len(line.split()) > 1:
                 raise RecordIOError(
                     f"{path}, line {table.number}: this is one class's list. Open train.txt or val.txt."

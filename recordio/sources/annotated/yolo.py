@@ -12,6 +12,7 @@ from recordio.sources.classes import given_classes, number
 from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.trees import ImageTree, is_split, stem
 from recordio.storage.paths import absolute, join
+from recordio.tables import PADDING, decoded
 
 _NAMES_FILES = ("classes.txt", "obj.names", "classes.names")
 _MOST_SETTINGS_BYTES = 1 << 22
@@ -83,9 +84,8 @@ def _across(path: str) -> str:
 def _objects(data: bytes, path: str, classes: int | None, has_keypoints: bool) -> list[list[float]]:
     """Each object's class and corners. An outline gives its hull. A confidence or keypoints are ignored."""
     rows = []
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
-    for line_number, line in enumerate(text.splitlines(), 1):
-        if not (words := line.replace(", ", " ").split()):
+    for line_number, line in enumerate(decoded(data, "replace").splitlines(), 1):
+        if not (words := line.strip(PADDING).replace(", ", " ").split()):
             continue
         try:
             label, *values = map(float, words[0].split(",") if len(words) == 1 else words)
@@ -188,12 +188,9 @@ def _only_split(path: str, settings: dict[str, Any], opening: Opening) -> str:
             "Give the folder of one as root= (--root)."
         )
     here, [name, *_] = os.path.dirname(path) or ".", splits.values()
+    top, own = (str(each).replace("\\", "/") for each in (settings.get("path", ""), name))
     # Exports are often moved, and keep a `path` or a leading `../` that no longer holds.
-    for relative in (
-        (join(str(settings.get("path", "")), name), name, name.removeprefix("../"))
-        if isinstance(name, str)
-        else ()
-    ):
+    for relative in join(top, own), own, own.removeprefix("../"):
         if opening.is_folder(folder := join(here, relative)):
             try:
                 opening.check_inside(relative, here)
