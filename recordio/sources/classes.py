@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -22,21 +23,22 @@ from recordio.sources.trees import (
 )
 from recordio.storage.files import is_url
 from recordio.storage.paths import absolute, join
-from recordio.tables import Table
+from recordio.tables import PADDING, Table
 
 Classes = str | os.PathLike[str] | Sequence[str]
 
 _HEADING = re.compile(r"(class(es)?|labels?|categor(y|ies)|names?)([ _]?names?)?:?", re.IGNORECASE)
+# A blank line or cell, a comment, a Markdown fence, or Excel's note of the separator.
+_NO_NAME = re.compile(r'|""|# .*|```\w*|sep=.')
 
 
 def number(found: Sequence[str], source: str, opening: Opening) -> tuple[list[str], np.ndarray]:
     """The names in label order, and the label of each of `found`: by `classes=`, or else in turn."""
     names = list(found) if opening.classes is None else given_classes(opening.classes, opening)
-    check_known(found, names, source)
-    labels = {name: label for label, name in enumerate(names)}
+    labels = labels_of(found, names, source)
     if LOOSE_CLASS in found and len(found) > 1:
-        opening.warn(f"{source}: images outside any class folder have label {labels[LOOSE_CLASS]}.")
-    return names, np.array([labels[name] for name in found], np.int64)
+        opening.warn(f"{source}: images outside any class folder have label {names.index(LOOSE_CLASS)}.")
+    return names, labels
 
 
 def check_are_classes(found: Sequence[str], source: str, opening: Opening) -> None:
@@ -106,13 +108,17 @@ def given_classes(classes: Classes, opening: Opening) -> list[str]:
     return names
 
 
-def check_known(found: Sequence[str], numbering: Sequence[str], source: str) -> None:
-    known = set(numbering)
+def labels_of(found: Sequence[str], numbering: Sequence[str], source: str) -> np.ndarray:
+    """Each name's place in `numbering`, where it must be."""
+    # macOS stores an accent apart from its letter, and people type the two as one.
+    known = {normalize(form, name): label for form in ("NFC", "NFD") for label, name in enumerate(numbering)}
+    known |= {name: label for label, name in enumerate(numbering)}
     if unknown := [name for name in found if name not in known]:
         raise RecordIOError(
             f"{source}: {_some(unknown)} not among the classes given ({_some(numbering)}). "
             "Rename them, or give classes= (--classes) a text file that names every class."
         )
+    return np.array([known[name] for name in found], np.int64)
 
 
 def check_neighbours(output: str, names: Sequence[str]) -> None:
@@ -148,7 +154,7 @@ def _listed_names(path: str, opening: Opening) -> list[str]:
     names: list[str] = []
     with Table(path, stream=opening.stream(path)) as table:
         for text in table.lines():
-            line = text.strip()
+            line = as_text(text.strip(PADDING).strip())
             if not names and _HEADING.fullmatch(line):
                 raise RecordIOError(
                     f"{path}, line {table.number}: {line!r} may be a heading. "
@@ -156,7 +162,7 @@ def _listed_names(path: str, opening: Opening) -> list[str]:
                 )
             if len(line) > 2 and line[0] == line[-1] == '"':
                 names.append(line[1:-1].replace('""', '"'))
-            elif line and not line.startswith("# "):
+            elif not _NO_NAME.fullmatch(line):
                 names.append(line)
     return names
 

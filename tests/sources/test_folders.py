@@ -230,3 +230,20 @@ def test_braces(tmp_path):
 def test_sizes_are_read_from_the_start_of_each_file(tmp_path):
     put(tmp_path, {"a/0.jpg": encoded(picture(0, 700, 500)), "b/1.png": 1})
     assert np.asarray(Dataset(tmp_path).sizes).tolist() == [[500, 700], [6, 8]]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["dog\ncafé\n", '```csv\nsep=,\ndog\n""\ncafé\n```\n', "dog\n\ufeffcafé\n\x1a", "dog\ncafe\u0301\n"],
+    ids=["typed", "pasted", "joined", "with its accent apart"],
+)
+@pytest.mark.parametrize("folder", ["café", "cafe\u0301"], ids=["Linux", "macOS"])
+def test_a_list_of_classes_as_people_save_it(tmp_path, text, folder):
+    put(tmp_path, {"names.txt": text, f"pets/{folder}/a.png": 0, "pets/dog/b.png": 1})
+    data = Dataset(tmp_path / "pets", classes=tmp_path / "names.txt")
+    assert (len(data.classes), data.labels.tolist()) == (2, [1, 0])
+
+
+def test_a_class_name_that_is_not_utf8_can_be_stored(tmp_path):
+    put(tmp_path, {"names.txt": "café\ndog\n".encode("cp1252"), "pets/dog/b.png": 1})
+    assert Dataset(tmp_path / "pets", classes=tmp_path / "names.txt").classes == ["caf\\xe9", "dog"]

@@ -10,7 +10,7 @@ from recordio.fields.arrays import Array
 from recordio.fields.base import Field, Fields
 from recordio.fields.images import EncodedImages, ImageField
 from recordio.fields.rows import Rows
-from recordio.sources.classes import check_known, given_classes
+from recordio.sources.classes import given_classes, labels_of
 from recordio.sources.options import Opening
 
 FIELDS: Fields = {"image": ImageField(), "label": Array(dtype="float32", shape=())}
@@ -77,9 +77,10 @@ def numbering(
     if names is None:
         return given, None
     used = np.unique(stored[(stored >= 0) & (stored < len(names))]).astype(np.int64)
-    check_known([names[number] for number in used.tolist()], given, source)
     new = {name: number for number, name in enumerate(given)}
-    return given, np.array([new.get(name, -1) for name in names], np.int64)
+    numbers = np.array([new.get(name, -1) for name in names], np.int64)
+    numbers[used] = labels_of([names[number] for number in used.tolist()], given, source)
+    return given, numbers
 
 
 def renumbered(stored: np.ndarray, numbers: np.ndarray | None) -> np.ndarray:
