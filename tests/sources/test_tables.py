@@ -199,3 +199,9 @@ def test_a_table_at_a_url_is_the_same_dataset(store, scheme):  # noqa: F811
     local = Dataset(store.folder / "data/t.csv")
     assert list(map(contents, RecordIter(remote, 2))) == list(map(contents, RecordIter(local, 2)))
     assert remote.fingerprint == local.fingerprint
+
+
+@pytest.mark.parametrize("title", ["Pet report", "My training list", "All of my pets"])
+def test_the_words_of_a_title_are_no_columns_of_a_list(opened, title):
+    data = opened(f"{title}\n7\t1\ta.png\n8\t0\tb c.png\n", "t.lst")
+    assert labels_of(data) == [1, 0] and RecordIter(data, 2).next().index.tolist() == [7, 8]

@@ -66,9 +66,11 @@ def read_head(path: str, opening: Opening) -> Head:
         number, separator, names, _ = above[at[0]]
         rows = [line for _, _, _, line in split_lines[max(at[0] + 1, first_row or 0) :] if line[0] != "#"]
         row = _split(rows[0], separator if len(names) > 1 or named else None)[1] if rows else []
+        # Words above rows that have tabs are a title, even if there is a word for each cell.
+        is_title = separator == " " and any("\t" in row for row in rows[:1]) and not named
         if separator == " " and len(row) == len(names) + 1:  # CelebA does not name its first column.
             names = ["image", *names]
-        if (named and (len(names) > 1 or len(row) < 2)) or len(names) == len(row) > 1:
+        if not is_title and ((named and (len(names) > 1 or len(row) < 2)) or len(names) == len(row) > 1):
             return Head([name.lstrip("# ") for name in names], number, separator, row)
     if first_row is None:
         return Head([], 0, "", [])
