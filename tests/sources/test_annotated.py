@@ -61,6 +61,12 @@ def coco(folder, document=None):
     return put(folder / "instances.json", json.dumps(document or coco_document()))
 
 
+def coco_apart(folder, name, *images):
+    for each in images:
+        put_images(folder / each)
+    return put(folder / name, json.dumps(coco_document()))
+
+
 def yolo(folder, split="train", save=str):
     put_images(folder / "images" / split)
     for number, ((width, height), objects) in enumerate(zip(SIZES, OBJECTS, strict=True)):
@@ -117,6 +123,10 @@ def voc(folder, images="JPEGImages", annotations="Annotations"):
 
 WAYS = {
     "coco": coco,
+    "coco in floats": lambda folder: coco(folder, json.loads(json.dumps(coco_document()), parse_int=float)),
+    "coco above images": lambda folder: coco_apart(folder, "instances.json", "images"),
+    "coco as published": lambda folder: coco_apart(folder, "annotations/instances_val2017.json", "val2017"),
+    "coco in images/val": lambda folder: coco_apart(folder, "annotations/val.json", "images/val"),
     "coco with a key of its own": lambda folder: coco(folder, {"version": 2} | coco_document()),
     "yolo tree": yolo,
     "yolo split": lambda folder: yolo(folder) / "images" / "train",
@@ -306,3 +316,9 @@ def test_a_long_row_of_numbers_that_ends_in_a_word_is_a_caption(tmp_path):
 def test_an_empty_file_of_annotations_is_no_empty_dataset(tmp_path):
     with pytest.raises(RecordIOError, match=r"instances\.json has no rows"):
         Dataset(put(tmp_path / "instances.json", ""))
+
+
+@pytest.mark.parametrize("images", [["train"], ["val", "images"]], ids=["another split's", "in two places"])
+def test_cocos_images_are_not_guessed(tmp_path, images):
+    with pytest.raises(RecordIOError, match="Give their folder as root="):
+        Dataset(coco_apart(tmp_path, "annotations/instances_val.json", *images))

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ from recordio.sources.annotated.segments import Segments
 from recordio.sources.classes import number
 from recordio.sources.columns import Ragged
 from recordio.sources.options import AmbiguousSource, Opening
+from recordio.sources.paths import Locator
+from recordio.sources.trees import is_split
+from recordio.storage.files import is_url
 
 _FURTHER = ("masks", "keypoints", "crowd", "category_ids")
 
@@ -38,15 +42,32 @@ def open_coco(paths: list[str], opening: Opening) -> AnnotatedImages:
             f"{paths[0]}: name one JSON file of COCO's annotations. recordio.Mix joins several."
         )
     path, wanted = paths[0], requested(opening, _FURTHER)
-    root = opening.root or os.path.dirname(path) or "."
     try:
         with opening.stream(path) as file:
             # Each annotation is cut down as it is parsed, since its outline takes most of the memory.
             document = json.load(file, object_hook=partial(_compact, wanted))
-        objects, classes = _objects(document, wanted, root, path, opening)
+        objects, classes = _objects(document, wanted, path, opening)
+        root = opening.root or _images_folder(path, objects.paths[:1], opening)
+        for name in objects.paths:
+            opening.check_inside(name, root)
     except (ValueError, TypeError, RecursionError) as error:
         raise RecordIOError(f"{path}: {error}") from None
     return AnnotatedImages(repr(path), root, objects, classes, opening)
+
+
+def _images_folder(path: str, names: Sequence[str], opening: Opening) -> str:
+    """The file's own folder, unless these images are not there and just one of the usual places has them."""
+    here, file = os.path.split(path)
+    if is_url(path) or any(".." in name or os.path.isabs(name) for name in names):
+        return here or "."
+    splits = list(filter(is_split, re.split(r"[-_.]", file)))
+    tops = [here]
+    if os.path.basename(own := os.path.abspath(here)).lower() == "annotations":
+        tops.append(os.path.dirname(own))
+    below = [["images"], *([split] for split in splits), *(["images", split] for split in splits)]
+    places = [here or ".", *(os.path.join(top, *parts) for top in tops for parts in below)]
+    found = [place for place in places if all(map(Locator(place, opening).exists, names))]
+    return found[0] if len(found) == 1 else places[0]
 
 
 def _compact(wanted: list[str], entry: dict[str, Any]) -> Any:
@@ -66,19 +87,13 @@ def _compact(wanted: list[str], entry: dict[str, Any]) -> Any:
     )
 
 
-def _objects(
-    document: Any, wanted: list[str], root: str, path: str, opening: Opening
-) -> tuple[Objects, list[str]]:
+def _objects(document: Any, wanted: list[str], path: str, opening: Opening) -> tuple[Objects, list[str]]:
     images, categories = _entries(document, "images"), _entries(document, "categories", needed=False)
     rows, sizes = _numbered(images, "image"), np.array(list(map(_size, images)), np.int64).reshape(-1, 2)
     paths = list(map(_file_name, images))
-    for name in paths:
-        opening.check_inside(name, root)
     categories.sort(key=lambda entry: (isinstance(entry["id"], str), entry["id"]))
-    places, names = (
-        _numbered(categories, "category"),
-        [str(entry.get("name", entry["id"])) for entry in categories],
-    )
+    places = _numbered(categories, "category")
+    names = [str(entry["id"] if entry.get("name") is None else entry["name"]) for entry in categories]
     repeats = Counter(names)
     names = [
         f"{name} ({entry['id']})" if repeats[name] > 1 else name
@@ -125,7 +140,10 @@ def _entries(document: Any, name: str, needed: bool = True) -> list[dict[str, An
     if not isinstance(entries, list):
         raise ValueError(f"it has no list of {name!r}, as COCO's annotations have")
     for at, entry in enumerate(entries):
-        if not isinstance(entry, dict) or not isinstance(entry.get("id"), int | str):
+        id = entry.get("id") if isinstance(entry, dict) else None
+        if isinstance(id, float) and id.is_integer():  # As pandas saves a column that had a gap.
+            entry["id"] = int(id)
+        elif not isinstance(id, int | str):
             raise ValueError(f"entry {at} of {name!r} has no id")
     return entries
 
