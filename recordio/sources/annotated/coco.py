@@ -22,6 +22,7 @@ from recordio.sources.options import AmbiguousSource, Opening
 from recordio.sources.paths import Locator
 from recordio.sources.trees import is_split
 from recordio.storage.files import is_url
+from recordio.storage.paths import absolute, is_rooted, join
 
 _FURTHER = ("masks", "keypoints", "crowd", "category_ids")
 
@@ -58,14 +59,14 @@ def open_coco(paths: list[str], opening: Opening) -> AnnotatedImages:
 def _images_folder(path: str, names: Sequence[str], opening: Opening) -> str:
     """The file's own folder, unless these images are not there and just one of the usual places has them."""
     here, file = os.path.split(path)
-    if is_url(path) or any(".." in name or os.path.isabs(name) for name in names):
+    if is_url(path) or any(".." in name or is_rooted(name) for name in names):
         return here or "."
     splits = list(filter(is_split, re.split(r"[-_.]", file)))
     tops = [here]
-    if os.path.basename(own := os.path.abspath(here)).lower() == "annotations":
+    if os.path.basename(own := absolute(here)).lower() == "annotations":
         tops.append(os.path.dirname(own))
     below = [["images"], *([split] for split in splits), *(["images", split] for split in splits)]
-    places = [here or ".", *(os.path.join(top, *parts) for top in tops for parts in below)]
+    places = [here or ".", *(join(top, *parts) for top in tops for parts in below)]
     found = [place for place in places if all(map(Locator(place, opening).exists, names))]
     return found[0] if len(found) == 1 else places[0]
 
