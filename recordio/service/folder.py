@@ -12,6 +12,7 @@ import numpy as np
 from cachetools import Cache, LRUCache
 
 from recordio import limits
+from recordio.errors import CorruptRecordError
 from recordio.loading.dataset import READING, Dataset
 from recordio.loading.requests import SENT_OPENING
 from recordio.records.listing import Listing, match_files
@@ -73,6 +74,17 @@ class Folder:
         With `salvage`, a `.rec` that is cut off gives the records that it still has, and a note.
         """
         given = {name: options[name] for name in SENT_OPENING if name in options}
+        with self._lock:
+            was_cut = salvage and repr((names, given, True)) in self._opened
+        try:
+            # An intact dataset that is both browsed and served is opened once.
+            return self._current(names, given, fresh, was_cut)
+        except CorruptRecordError:
+            if was_cut or not salvage:
+                raise
+        return self._current(names, given, fresh, True)
+
+    def _current(self, names: Sequence[str], given: dict[str, Any], fresh: bool, salvage: bool) -> Opened:
         key = repr((names, given, salvage))
         with self._opening[hash(key) % _LOCKS]:
             with self._lock:
@@ -85,7 +97,7 @@ class Folder:
                 is_same = known.named == self._files(names)
             cost = time.thread_time() - began
             if known is None or not is_same:
-                known = self._open(names, given, salvage)
+                known = self._open(names, dict(given), salvage)
             is_one_file = isinstance(known.named, Listing) and len(known.named.files) == 1
             known.trusted_until = time.monotonic() + (0 if is_one_file else cost / _STAT_TIME_SHARE)
             with self._lock:

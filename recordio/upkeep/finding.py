@@ -20,17 +20,24 @@ class Found(NamedTuple):
     next: int | None
 
 
-def find(source: Subset, text: str, start: int, most: int, seconds: float) -> Found:
+def holds_text(source: Subset) -> bool:
+    """Whether its samples have a text field or, judged by a few of them, extras."""
+    if _text_fields(source):
+        return True
+    rows = source.spread()[1]
+    return rows is not None and any(rows.extras or ())
+
+
+def find(source: Subset, text: str, start: int, most: int, seconds: float, reads: bool) -> Found:
     """Samples whose key is `text`, or else those with it in a name, an extra or a text, in any case.
 
-    That may read the whole dataset, so it stops after about `seconds`, or with `most` found.
+    That may read the whole dataset, so it stops after about `seconds`, or with `most` found. `reads` is
+    the source's `holds_text`, which the caller keeps from one step of a search to the next.
     """
     is_records = isinstance(source.whole, RecordSource)
     if is_records and not start and (found := _with_key(source, text)):
         return Found(found[:most], None)
-    spread, wanted, found = source.spread()[1], text.casefold(), []
-    texts = [name for name, field in (source.fields or {}).items() if isinstance(field, Text)]
-    reads = bool(texts or (spread is not None and any(spread.extras or ())))
+    wanted, texts, found = text.casefold(), _text_fields(source), []
     if is_records and not reads:
         return Found([], None)
     deadline = time.monotonic() + seconds
@@ -46,6 +53,10 @@ def find(source: Subset, text: str, start: int, most: int, seconds: float) -> Fo
         found, start = found + sorted(hits), start + len(run)
     start = found[most] if len(found) > most else start
     return Found(found[:most], start if start < len(source) else None)
+
+
+def _text_fields(source: Subset) -> list[str]:
+    return [name for name, field in (source.fields or {}).items() if isinstance(field, Text)]
 
 
 def _is_named(source: Subset, position: int, wanted: str) -> bool:

@@ -22,7 +22,7 @@ from recordio.storage.paths import join
 from recordio.transforms.canvas import enlarging_up_to
 from recordio.upkeep.census import Census
 from recordio.upkeep.depict import Viewer, boxes_are_pixels
-from recordio.upkeep.finding import find
+from recordio.upkeep.finding import find, holds_text
 from recordio.upkeep.info import image_spread
 from recordio.upkeep.recipe_text import parse_transform
 
@@ -42,6 +42,14 @@ class _Known:
     @cached_property
     def boxes_are_pixels(self) -> bool:
         return boxes_are_pixels(self.dataset)
+
+    @cached_property
+    def has_images(self) -> bool:
+        return Viewer(self.dataset).has_images
+
+    @cached_property
+    def holds_text(self) -> bool:
+        return holds_text(self.dataset.source)
 
     @cached_property
     def images(self) -> dict[str, Any] | None:
@@ -87,7 +95,7 @@ class Views:
             "samples": len(dataset),
             "kind": dataset.kind,
             "bytes": dataset.source.mean_bytes * len(dataset),
-            "has_images": Viewer(dataset).has_images,
+            "has_images": known.has_images,
             "images": known.images,
             "notes": list(map(self._folder.hide, opened.opening.notes)),
         }
@@ -126,8 +134,9 @@ class Views:
         return {"total": len(positions), "class": name, "page": page, "pages": pages, "cards": cards}
 
     def find(self, query: Query) -> dict[str, Any]:
-        opened, text, start = self._open(query)[0], query.get("find", "").strip(), _number(query, "from", 0)
-        found = find(opened.dataset.source, text, start, PAGE_SIZE, _SECONDS_A_SEARCH)
+        opened, known = self._open(query)
+        text, start = query.get("find", "").strip(), _number(query, "from", 0)
+        found = find(opened.dataset.source, text, start, PAGE_SIZE, _SECONDS_A_SEARCH, known.holds_text)
         return {"next": found.next, "cards": self._cards(opened, found.positions, CARD, query)}
 
     def sample(self, query: Query) -> dict[str, Any]:
