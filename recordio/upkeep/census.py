@@ -20,14 +20,17 @@ def label_field(fields: Fields) -> str | None:
     return next((name for name in named if isinstance(fields[name], Array | Text | TextList)), None)
 
 
-def labels_in(value: Any, names: Sequence[str] | None) -> list[Any]:
-    """One sample's labels. With `names`, -1 pads a list, and a 0 or 1 for each name picks some."""
+def labels_in(value: Any, names: Sequence[str] | None, of_objects: bool = False) -> list[Any]:
+    """One sample's labels. With `names`, -1 pads a list, and a 0 or 1 for each name picks some.
+
+    A list `of_objects` has a class for each, even if they are as many as the names and all 0 or 1.
+    """
     if value is None or isinstance(value, str | list):
         return [] if value is None else [value] if isinstance(value, str) else value
     array = np.asarray(value)
     if not (names and array.ndim):
         return array.ravel().tolist()
-    if array.shape == (len(names),) and len(names) > 2 and np.isin(array, (0, 1)).all():
+    if not of_objects and array.shape == (len(names),) and len(names) > 2 and np.isin(array, (0, 1)).all():
         return np.flatnonzero(array).tolist()
     return array[array != -1].tolist()
 
@@ -82,11 +85,12 @@ def _gather(source: Source) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarra
     unreadable: list[int] = []
     name = label_field(source.fields or {})
     are_lists = source.kind == "detection" or name != "label" or bool(source.classes)
+    of_objects = name != "label" and any(own.type == "boxes" for own in (source.fields or {}).values())
     for positions, column in _readable(source, name, unreadable) if name else ():
         if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
             flat, counts = column, np.ones(len(column), int)
         else:
-            each = [labels_in(value, source.classes) for value in column]
+            each = [labels_in(value, source.classes, of_objects) for value in column]
             every = [label for own in each for label in own]
             is_text = any(isinstance(label, str) for label in every)
             if not (is_text or are_lists or max(map(len, each)) <= 1):  # Vectors, which name no classes.
