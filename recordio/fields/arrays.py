@@ -51,6 +51,8 @@ class Array(Field):
         return None in (self.shape or ())
 
     def spell(self) -> str:
+        if self.dtype is None:
+            return self.type
         sides = ", ".join("?" if side is None else str(side) for side in self.shape or ())
         return f"{self.type} of " * (self.type != "array") + f"{self.dtype}" + f"[{sides}]" * bool(sides)
 

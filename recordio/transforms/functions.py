@@ -16,7 +16,7 @@ from recordio.fields.rows import Rows, Untyped, image_names
 from recordio.images import codec
 from recordio.images.pictures import Pictures
 from recordio.randomness import Dice, Draws
-from recordio.transforms.base import Lambda, Size
+from recordio.transforms.base import Lambda, Size, fresh_draws
 from recordio.transforms.canvas import Canvas, as_picture, has_bands_last, is_picture
 from recordio.transforms.sanitizing import count_boxes
 
@@ -53,7 +53,7 @@ class OnSample(Lambda):
         pass
 
     def __call__(self, sample: Any, rng: np.random.Generator | None = None) -> Any:
-        return self.call(sample, Dice(int((rng or np.random.default_rng()).integers(2**63))))
+        return self.call(sample, fresh_draws(1).dice()[0] if rng is None else Dice(int(rng.integers(2**63))))
 
 
 def _sides(image: Any) -> set[tuple[int, ...]]:

@@ -34,7 +34,7 @@ def _as_data(node: ast.expr) -> Any:
     if isinstance(node, ast.List | ast.Tuple):
         return [_as_data(item) for item in node.elts]
     if isinstance(node, ast.Attribute):  # InterpolationMode.BICUBIC, torch.float32
-        return node.attr.lower()
+        return node.attr.lower().replace("_", "-")
     if isinstance(node, ast.Call):
         return _step(node)
     try:

@@ -247,3 +247,8 @@ def test_a_list_of_classes_as_people_save_it(tmp_path, text, folder):
 def test_a_class_name_that_is_not_utf8_can_be_stored(tmp_path):
     put(tmp_path, {"names.txt": "café\ndog\n".encode("cp1252"), "pets/dog/b.png": 1})
     assert Dataset(tmp_path / "pets", classes=tmp_path / "names.txt").classes == ["caf\\xe9", "dog"]
+
+
+def test_a_mask_in_a_file_is_described_without_a_dtype(tmp_path):
+    put(tmp_path, {"images/a.png": 0, "masks/a.png": mask(1)})
+    assert str(Dataset(tmp_path).source.fields["mask"]) == "mask"
