@@ -25,7 +25,7 @@ from recordio.service import quotas
 from recordio.service.folder import Folder, Opened, contents
 from recordio.service.refusals import Refusal, limit
 from recordio.sources.mix import Mix, Mixed
-from recordio.transforms.canvas import enlarging_up_to
+from recordio.transforms.enlarging import enlarging_up_to
 
 _UNPACKED_GROWTH = 64  # The most that a byte of msgpack takes as Python objects.
 # Clients are advised to ask for about this much at once, which makes the cost of a request small.

@@ -20,7 +20,8 @@ from recordio.fields.declaring import Undeclared
 from recordio.fields.images import ImageField, Images
 from recordio.fields.rows import Rows, annotation_names, image_names
 from recordio.randomness import Dice, Draws
-from recordio.transforms.canvas import Canvas, as_pillow, has_bands_last, is_picture
+from recordio.transforms.canvas import Canvas
+from recordio.transforms.forms import as_pillow, has_bands_last, is_picture
 
 Size = tuple[int, int]  # Height, width.
 

@@ -1,9 +1,7 @@
 """A run of images being transformed. Crops, resizes and flips are only noted until pixels are needed."""
 
 import contextlib
-import math
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -11,21 +9,17 @@ import numpy as np
 from PIL import Image
 
 from recordio.damage import DamagedRows
-from recordio.fields.arrays import spell
-from recordio.fields.images import looks_like_pixels
 from recordio.fields.motion import Annotation, scaling
 from recordio.images import geometry as g
 from recordio.images.kept import KeptPictures
 from recordio.images.pictures import Pictures
 from recordio.images.stacked import StackedPictures, empty_planes
-from recordio.limits import MAX_PIXELS
-from recordio.transforms import fills
+from recordio.transforms import enlarging, fills
+from recordio.transforms.forms import as_picture
 
 Numbers = np.ndarray | int
 
 _PIXELS_AT_ONCE = 1 << 21
-
-_most_pixels: ContextVar[int | None] = ContextVar("most_pixels", default=None)
 
 
 class Canvas:
@@ -100,7 +94,7 @@ class Canvas:
             table[g.CROP_WIDTH] = table[g.RESIZED_WIDTH] = width
             table[g.CROP_HEIGHT] = table[g.RESIZED_HEIGHT] = height
         if strays:
-            _refuse_huge(table, "with its border")
+            enlarging.refuse_huge(table[g.WIDTH], table[g.HEIGHT], "with its border")
             plan.fill, self._mask_fill = fills.for_bands(fill, self.channels, self.dtype), mask_fill
         if self.annotations:
             self.project(scaling(len(self), (1, 1), (-left, -top)), clip=True)
@@ -115,7 +109,7 @@ class Canvas:
         plan.table[g.RESIZED_WIDTH] = plan.table[g.WIDTH] = width
         plan.table[g.RESIZED_HEIGHT] = plan.table[g.HEIGHT] = height
         plan.filter, self._resized = filter, True
-        _refuse_huge(plan.table, "resized")
+        enlarging.refuse_huge(plan.table[g.WIDTH], plan.table[g.HEIGHT], "resized")
         if self.annotations:
             self.project(scaling(len(self), (_factors(widths, width), _factors(heights, height)), (0, 0)))
 
@@ -189,8 +183,8 @@ class Canvas:
 
     def map(self, function: Callable[..., Any], *others: Iterable[Any]) -> None:
         """Replace each item by `function(item, *its others)`. The annotations are not told."""
-        if _most_pixels.get():
-            function = _watched(function)
+        if enlarging.is_limited():
+            function = enlarging.checked(function)
         self._hold([function(*arguments) for arguments in zip(self._each_item(), *others, strict=True)])
 
     def on_rows(self, rows: np.ndarray, work: Callable[["Canvas"], None]) -> None:
@@ -224,7 +218,7 @@ class Canvas:
     def _each_item(self) -> Iterator[Any]:
         """As `items`, rendered a few at a time, so that a step that shrinks images never holds them all."""
         pictures = self._images
-        if isinstance(pictures, list) or self.annotations or _most_pixels.get():
+        if isinstance(pictures, list) or self.annotations or enlarging.is_limited():
             yield from self.items()
             return
         plan = self._plan()
@@ -243,9 +237,9 @@ class Canvas:
         self._mask_fill = 0
 
     def _check_enlarged(self) -> None:
-        if _most_pixels.get():
+        if enlarging.is_limited():
             before, after = self._pictures().widths * self._pictures().heights, self.widths * self.heights
-            _check_enlarged(0, int(after[after > before].max(initial=0)))
+            enlarging.check(0, int(after[after > before].max(initial=0)))
 
     def _pending(self) -> bool:
         """Whether any crop, resize or flip is still to be rendered."""
@@ -274,82 +268,7 @@ class Canvas:
         self._hold(rendered)
 
 
-@contextlib.contextmanager
-def enlarging_up_to(pixels: int) -> Iterator[None]:
-    """On this thread, it is a ValueError if a transform enlarges an image past this many pixels."""
-    outer = _most_pixels.set(pixels)
-    try:
-        yield
-    finally:
-        _most_pixels.reset(outer)
-
-
 def _factors(before: np.ndarray, after: Numbers) -> np.ndarray:
     """Rounded down where need be, so that a box on the image's edge does not end a hair outside it."""
     factors = after / before
     return np.where(factors * before > after, np.nextafter(factors, 0), factors)
-
-
-def _refuse_huge(table: np.ndarray, how: str) -> None:
-    pixels = (table[g.WIDTH] * table[g.HEIGHT]).tolist()
-    if max(pixels) > MAX_PIXELS:
-        reason = f"{how}, it would pass the limit of {MAX_PIXELS} pixels"
-        raise DamagedRows({row: reason for row, count in enumerate(pixels) if count > MAX_PIXELS})
-
-
-def _check_enlarged(before: int, after: int) -> None:
-    if after > max(before, most := _most_pixels.get() or 0):
-        raise ValueError(
-            f"a transform enlarges an image to {after} pixels, over this batch's limit of {most}"
-        )
-
-
-def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
-    def watched(item: Any, *others: Any) -> Any:
-        result = function(item, *others)
-        sides = (each.size if isinstance(each, Image.Image) else each.shape[:2] for each in (item, result))
-        _check_enlarged(*map(math.prod, sides))
-        return result
-
-    return watched
-
-
-def is_picture(item: Any, bands: int | None = None) -> bool:
-    """Whether transforms can work on it: as 8-bit pixels, or as HWC numbers of any type if it has `bands`."""
-    if not isinstance(item, np.ndarray):
-        return isinstance(item, Image.Image)
-    if item.ndim not in (2, 3):
-        return False
-    channels = item.shape[2] if item.ndim == 3 else 1
-    if bands and (channels == bands or looks_like_pixels(item.shape)):  # A function may pick some bands.
-        return True
-    return item.dtype == np.uint8 and channels in (1, 3, 4)
-
-
-def has_bands_last(item: Any) -> bool:
-    """Whether it is an image as one is stored. A small float array may be CHW, and counts as that."""
-    if is_picture(item):
-        return True
-    if not isinstance(item, np.ndarray) or not looks_like_pixels(item.shape):
-        return False
-    return not (item.dtype.kind == "f" and item.ndim == 3 and len(item) <= 4)
-
-
-def as_picture(item: Any, bands: int | None = None) -> np.ndarray | Image.Image:
-    """A Pillow image in one of our modes, or an HWC array."""
-    if not is_picture(item, bands):
-        raise TypeError(
-            f"this transform needs a Pillow image or uint8 pixels in HWC order, not {spell(item)}"
-        )
-    if bands and isinstance(item, Image.Image) and item.mode.startswith(("I", "F")):
-        item = np.asarray(item)
-    if isinstance(item, np.ndarray):
-        return item[:, :, None] if item.ndim == 2 else item
-    return item if item.mode in ("RGB", "L", "RGBA") else item.convert("RGB")
-
-
-def as_pillow(item: Any) -> Image.Image:
-    picture = as_picture(item)
-    if isinstance(picture, Image.Image):
-        return picture
-    return Image.fromarray(picture[:, :, 0] if picture.shape[2] == 1 else picture)

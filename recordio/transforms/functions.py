@@ -17,7 +17,8 @@ from recordio.images import codec
 from recordio.images.pictures import Pictures
 from recordio.randomness import Dice, Draws
 from recordio.transforms.base import Lambda, Size, fresh_draws
-from recordio.transforms.canvas import Canvas, as_picture, has_bands_last, is_picture
+from recordio.transforms.canvas import Canvas
+from recordio.transforms.forms import as_picture, has_bands_last, is_picture
 from recordio.transforms.sanitizing import count_boxes
 
 

@@ -8,7 +8,8 @@ from recordio.images import kernels
 from recordio.randomness import Draws
 from recordio.transforms import operations
 from recordio.transforms.base import Transform
-from recordio.transforms.canvas import Canvas, as_pillow
+from recordio.transforms.canvas import Canvas
+from recordio.transforms.forms import as_pillow
 from recordio.transforms.operations import Kind, Plans
 
 # The module of kernels for each kind.

@@ -10,7 +10,8 @@ import numpy as np
 from recordio.randomness import Draws
 from recordio.transforms import arguments, operations
 from recordio.transforms.base import Transform
-from recordio.transforms.canvas import Canvas, as_pillow
+from recordio.transforms.canvas import Canvas
+from recordio.transforms.forms import as_pillow
 from recordio.transforms.operating import Operator, operate
 from recordio.transforms.operations import CHANNEL_ORDERS, Kind, Operation, table_of
 

@@ -12,8 +12,8 @@ from recordio.fields.rows import Rows, annotation_names, as_samples, image_field
 from recordio.randomness import Draws
 from recordio.transforms import views
 from recordio.transforms.base import Lambda, Size, Transform, flatten, leaves, timing_functions
-from recordio.transforms.canvas import as_picture, is_picture
 from recordio.transforms.conversion import Conversion, PILToTensor
+from recordio.transforms.forms import as_picture, is_picture
 from recordio.transforms.functions import OnImage, retyped
 from recordio.transforms.geometric import Fit
 from recordio.transforms.ordering import Stages, working

@@ -13,7 +13,8 @@ from recordio.images.bands import rounded
 from recordio.randomness import Draws
 from recordio.transforms import arguments, fills, operations
 from recordio.transforms.base import Region, Size, Transform
-from recordio.transforms.canvas import Canvas, as_pillow
+from recordio.transforms.canvas import Canvas
+from recordio.transforms.forms import as_pillow
 from recordio.transforms.operating import operate
 
 

@@ -11,8 +11,9 @@ from recordio.fields.rows import Rows, image_fields, image_names
 from recordio.images.pictures import Pictures
 from recordio.randomness import Draws
 from recordio.transforms.base import Compose, Lambda, Size, Transform, leaves
-from recordio.transforms.canvas import Canvas, as_picture, is_picture
+from recordio.transforms.canvas import Canvas
 from recordio.transforms.conversion import Conversion
+from recordio.transforms.forms import as_picture, is_picture
 from recordio.transforms.ordering import working
 from recordio.transforms.rendering import Levels, Output, Target
 from recordio.transforms.tensors import as_array

@@ -12,13 +12,13 @@ from recordio.arguments import at_least
 from recordio.damage import DamagedRows
 from recordio.fields.motion import scaling
 from recordio.images import opencv
-from recordio.limits import MAX_PIXELS
 from recordio.mx.io import effects
 from recordio.mx.io.parameters import Parameters, ignore
 from recordio.randomness import Dice, Draws
 from recordio.transforms.arguments import span
 from recordio.transforms.base import Size, Transform
 from recordio.transforms.canvas import Canvas, Numbers
+from recordio.transforms.enlarging import refuse_huge
 from recordio.transforms.geometric import crop_anywhere, first_fit
 
 # The principal components of ImageNet's colours, a row for each of R, G and B, times their eigenvalues.
@@ -88,7 +88,7 @@ class Step(Transform):
         width, height = (np.broadcast_to(np.maximum(1, side), len(canvas)) for side in (width, height))
         if not (first or ((width != widths) | (height != heights)).any()):
             return
-        _check_pixels(width, height)
+        refuse_huge(width, height, "resized")
         changes = first or [np.asarray] * len(canvas)
         canvas.map(
             lambda image, change, *how: opencv.resize(change(image), *how),
@@ -139,7 +139,7 @@ class Affine(Step):
         shift = (after - (linear * before).sum(axis=1)) / 2
         matrices = np.concatenate([linear, shift[:, None]], axis=1).transpose(2, 0, 1).astype(np.float32)
         width, height = np.maximum(1, after.astype(np.int64))
-        _check_pixels(width, height)
+        refuse_huge(width, height, "resized")
         fills = [p.fill_value] * len(canvas)
         canvas.map(effects.warp, matrices, width.tolist(), height.tolist(), self.methods(draws), fills)
 
@@ -254,8 +254,3 @@ def _grown(sides: np.ndarray, wanted: int, others: np.ndarray, which: np.ndarray
     """`sides` once `others` have grown to `wanted`, rounded as MXNet's float32 does."""
     grown = np.float32(wanted) / others.astype(np.float32) * sides.astype(np.float32)
     return np.where(which, grown.astype(np.int64), sides)
-
-
-def _check_pixels(widths: np.ndarray, heights: np.ndarray) -> None:
-    if huge := np.flatnonzero(widths * heights > MAX_PIXELS).tolist():
-        raise DamagedRows(dict.fromkeys(huge, f"resized, it would pass the limit of {MAX_PIXELS} pixels"))

@@ -19,7 +19,7 @@ from recordio.service import quotas
 from recordio.service.folder import Folder, Opened
 from recordio.service.page.cards import CARD, WHOLE, Room, card
 from recordio.storage.paths import join
-from recordio.transforms.canvas import enlarging_up_to
+from recordio.transforms.enlarging import enlarging_up_to
 from recordio.upkeep.census import Census
 from recordio.upkeep.depict import Viewer, boxes_are_pixels
 from recordio.upkeep.finding import find, holds_text

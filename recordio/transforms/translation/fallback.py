@@ -16,8 +16,8 @@ from recordio.fields.base import Fields
 from recordio.fields.images import MODES
 from recordio.fields.rows import image_fields
 from recordio.transforms.base import Lambda, Transform, fresh_draws, name_of
-from recordio.transforms.canvas import has_bands_last
 from recordio.transforms.conversion import Conversion, PILToTensor, ToTensor
+from recordio.transforms.forms import has_bands_last
 from recordio.transforms.tensors import as_array, as_tensor, is_tensor
 from recordio.transforms.translation import objects, rules
 from recordio.transforms.translation.objects import Pasted
