@@ -11,6 +11,8 @@ import numpy as np
 from recordio.damage import each_row
 from recordio.fields.arrays import Array, Marked, as_array, pack_array, spell, unpack_array
 from recordio.fields.base import Field, Padding, Sizes
+from recordio.fields.corners import MovingBoxes
+from recordio.fields.corners import to_corners as to_corners
 from recordio.fields.motion import Annotation
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
@@ -162,8 +164,8 @@ class BoxesField(_CoordinatesField):
         # In float64 until they have moved, so that they are rounded once.
         return [table[a:b].reshape(own.shape) for own, (a, b) in zip(column, pairwise(ends), strict=True)]
 
-    def follow(self, column: Any) -> "MovingBoxes":
-        return MovingBoxes(self, column)
+    def follow(self, column: Any) -> MovingBoxes:
+        return MovingBoxes(column, self.format, self.dtype or "float32", self.drops_lost, self.shape == (4,))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,80 +230,6 @@ class BoxCount(Array):
         return np.zeros_like(sample)
 
 
-class Table(Annotation):
-    """All the images' rows of numbers as one float64 `table`, with the image of each in `owners`."""
-
-    @property
-    def parts(self) -> list[np.ndarray]:
-        return self.split(self.table)
-
-    @parts.setter
-    def parts(self, parts: Sequence[np.ndarray]) -> None:
-        self._images, self.table = len(parts), np.concatenate(parts, dtype=np.float64)
-        self.owners = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-
-    def split(self, values: np.ndarray) -> list[np.ndarray]:
-        """Each image's share of an array that has a row for each of the table's."""
-        ends = np.searchsorted(self.owners, np.arange(self._images + 1)).tolist()
-        return [values[start:end] for start, end in pairwise(ends)]
-
-    def moved(self, x: np.ndarray, y: np.ndarray, matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`x` and `y` have a row of points for each row of the table."""
-        own = matrices[self.owners, :, :, None]
-        moved = own[:, :, 0] * x[:, None] + own[:, :, 1] * y[:, None] + own[:, :, 2]
-        return moved[:, 0] / moved[:, 2], moved[:, 1] / moved[:, 2]
-
-    def limits(self, widths: np.ndarray, heights: np.ndarray) -> np.ndarray:
-        return np.stack([widths, heights], axis=1)[self.owners]
-
-
-class Corners(Table):
-    """Rows that begin with a box's left, top, right and bottom. A box that is turned becomes its hull."""
-
-    def project(self, matrices: np.ndarray) -> None:
-        x, y = self.moved(self.table[:, [0, 2, 0, 2]], self.table[:, [1, 1, 3, 3]], matrices)
-        self.table[:, :4] = np.stack([x.min(axis=1), y.min(axis=1), x.max(axis=1), y.max(axis=1)], axis=1)
-
-
-class MovingBoxes(Corners):
-    # After its corners, a row says whether the box has left the image, and whether it is to be dropped.
-    _LOST, _DROPPED = 4, 5
-
-    def __init__(self, field: BoxesField, column: Sequence[np.ndarray]) -> None:
-        self.field = field
-        super().__init__([boxes.reshape(-1, 4) for boxes in column])
-        self.table = np.hstack([to_corners(self.table, field.format), np.zeros((len(self.table), 2))])
-
-    def project(self, matrices: np.ndarray) -> None:
-        super().project(matrices)
-        if len(lost := np.flatnonzero(self.table[:, self._LOST])):
-            # A lost box is a line along the image's edge, whose hull would have an area once it is turned.
-            lost = lost[(self.table[lost, 2:4] > self.table[lost, :2]).all(axis=1)]
-            self.table[lost, 2:4] = self.table[lost, :2]
-
-    def clip(self, widths: np.ndarray, heights: np.ndarray) -> None:
-        limits, low, high = self.limits(widths, heights), self.table[:, :2], self.table[:, 2:4]
-        # A box stored with no area is kept, as long as it lies on the image.
-        visible = np.where(low < high, (low < limits) & (high > 0), (low <= limits) & (high >= 0)).all(axis=1)
-        self.table[~visible, self._LOST] = 1
-        self.table[:, :4] = self.table[:, :4].clip(0, np.hstack([limits, limits]))
-
-    def drop(self, which: np.ndarray) -> None:
-        """Mark some rows of the table. They go, with all that belongs to them, once the images are made."""
-        self.table[which, self._DROPPED] = 1
-
-    def kept(self) -> list[np.ndarray]:
-        """For each image, which of its boxes are not to be dropped."""
-        flags = [self._DROPPED, *[self._LOST] * self.field.drops_lost]
-        return self.split(self.table[:, flags].sum(axis=1) == 0)
-
-    def column(self) -> list[np.ndarray]:
-        column = self.split(
-            from_corners(self.table[:, :4], self.field.format).astype(self.field.dtype or np.float32)
-        )
-        return [boxes.reshape(-1) for boxes in column] if self.field.shape == (4,) else column
-
-
 class MovingKeypoints(Annotation):
     """A point that leaves the image keeps its coordinates, and its visibility becomes 0."""
 
@@ -332,20 +260,6 @@ class MovingKeypoints(Annotation):
 def are_pixels(corners: np.ndarray) -> np.ndarray:
     """Which boxes reach so far that they cannot be fractions of an image."""
     return corners[:, 2:].min(axis=1) > _SURELY_PIXELS
-
-
-def to_corners(boxes: np.ndarray, format: str) -> np.ndarray:
-    if format == "xyxy":
-        return boxes
-    start = boxes[..., :2] - boxes[..., 2:] / 2 if format == "cxcywh" else boxes[..., :2]
-    return np.concatenate([start, start + boxes[..., 2:]], axis=-1)
-
-
-def from_corners(corners: np.ndarray, format: str) -> np.ndarray:
-    if format == "xyxy":
-        return corners
-    low, high = corners[..., :2], corners[..., 2:]
-    return np.concatenate([(low + high) / 2 if format == "cxcywh" else low, high - low], axis=-1)
 
 
 def _coordinates(values: Any) -> np.ndarray:

@@ -12,7 +12,8 @@ import numpy as np
 from recordio import native
 from recordio.damage import call_users
 from recordio.fields.base import Fields
-from recordio.fields.coordinates import BoxesField, KeypointsField, from_corners, to_corners
+from recordio.fields.coordinates import BoxesField, KeypointsField
+from recordio.fields.corners import from_corners, to_corners
 from recordio.fields.masks import MaskField, MasksField
 from recordio.fields.rows import Rows, as_samples, image_fields
 from recordio.randomness import Dice, Draws

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from recordio.fields.base import Fields
-from recordio.fields.coordinates import Boxes, BoxesField, MovingBoxes, from_corners, to_corners
+from recordio.fields.coordinates import Boxes, BoxesField
+from recordio.fields.corners import MovingBoxes, from_corners, to_corners
 from recordio.fields.rows import Rows, image_fields
 from recordio.randomness import Draws
 from recordio.transforms import arguments, fills

@@ -12,7 +12,8 @@ import numpy as np
 from recordio import workers
 from recordio.buffers import BufferPool
 from recordio.damage import DamagedRows
-from recordio.fields.coordinates import BoxesField, MovingBoxes
+from recordio.fields.coordinates import BoxesField
+from recordio.fields.corners import MovingBoxes
 from recordio.fields.images import Images
 from recordio.fields.rows import Rows, annotation_names, image_fields, image_names
 from recordio.images.pictures import Pictures

@@ -9,7 +9,8 @@ import numpy as np
 
 from recordio.fields.arrays import Array
 from recordio.fields.base import Field, Fields, TextList
-from recordio.fields.coordinates import BoxCount, BoxesField, MovingBoxes
+from recordio.fields.coordinates import BoxCount, BoxesField
+from recordio.fields.corners import MovingBoxes
 from recordio.fields.declaring import Undeclared
 from recordio.fields.masks import MaskField
 from recordio.fields.rows import Rows
@@ -71,7 +72,7 @@ class SanitizeBoundingBoxes(Transform):
         for boxes in canvas.annotations.values():
             if isinstance(boxes, MovingBoxes):
                 # Rounded as the result will be, so that a box on the image's edge is not a hair outside it.
-                corners = boxes.table[:, :4].astype(boxes.field.dtype)
+                corners = boxes.table[:, :4].astype(boxes.dtype)
                 low, high = corners[:, :2], corners[:, 2:]
                 inside = (low >= 0) & (high <= boxes.limits(canvas.widths, canvas.heights))
                 sound = (inside & (high - low >= self.min_size)).all(axis=1)

@@ -7,7 +7,7 @@ import pytest
 
 from recordio import Boxes, Dataset, EncodedImage, Keypoints, Mask, NoOpCollate, RecordIter, Writer
 from recordio import transforms as T
-from recordio.fields.coordinates import from_corners, to_corners
+from recordio.fields.corners import from_corners, to_corners
 from tests.fields.support import STEP, first_batch, painted, written
 from tests.support import contents, encoded, picture
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from recordio import Boxes, Dataset, EncodedImage, Keypoints, NoOpCollate
 from recordio import transforms as T
-from recordio.fields.coordinates import BOX_FORMATS, from_corners
+from recordio.fields.coordinates import BOX_FORMATS
+from recordio.fields.corners import from_corners
 from tests.fields.support import STEP, first_batch, painted, written
 from tests.support import picture
 

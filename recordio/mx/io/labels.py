@@ -11,7 +11,7 @@ from recordio.damage import DamagedRows, each_row
 from recordio.errors import RecordIOError
 from recordio.fields.arrays import Array
 from recordio.fields.base import Padding, Sizes
-from recordio.fields.coordinates import Corners
+from recordio.fields.corners import Corners
 from recordio.fields.images import MODES, EncodedImages, ImageField
 from recordio.images.pictures import Pictures
 from recordio.mx import decoding
