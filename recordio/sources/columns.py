@@ -73,6 +73,10 @@ class Ragged:
         spans = zip(self.bounds[positions].tolist(), self.bounds[positions + 1].tolist(), strict=True)
         return [self.values[start:end].copy() for start, end in spans]
 
+    def rows_of(self, places: Any) -> Any:
+        """The row that holds each of these places in `values`."""
+        return self.bounds.searchsorted(places, "right") - 1
+
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.bounds)

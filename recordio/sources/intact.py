@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from recordio.damage import DamagedRows
 from recordio.fields.images import EncodedImage, EncodedImages
 from recordio.fields.rows import Rows
 from recordio.records.blocks import Block
-from recordio.sources.base import Source, Subset, select
+from recordio.sources.base import Source, Subset
 from recordio.sources.loose import LooseFiles
 from recordio.storage.files import is_url
 
@@ -21,14 +20,7 @@ class Intact(NamedTuple):
 
 def parse_intact(source: Source, block: Block, positions: np.ndarray) -> Intact:
     faults: dict[int, str] = {}
-    while len(positions):
-        try:
-            return Intact(positions, source.rows(block, positions), faults)
-        except DamagedRows as damage:
-            faults |= {int(positions[row]): why for row, why in damage.reasons.items()}
-            kept = np.delete(np.arange(len(positions)), list(damage.reasons))
-            positions, block = positions[kept], select(block, kept)
-    return Intact(positions, None, faults)
+    return Intact(*source.intact_rows(block, positions, faults), faults)
 
 
 def true_sizes(source: Source, positions: np.ndarray) -> np.ndarray:

@@ -87,10 +87,14 @@ def fill_of(fill: Any) -> tuple[int, ...]:
     return values
 
 
+def share(value: float, what: str) -> float:
+    if not 0 <= value <= 1:
+        raise ValueError(f"{what} is from 0 to 1, not {value!r}")
+    return float(value)
+
+
 def probability(p: float) -> float:
-    if not 0 <= p <= 1:
-        raise ValueError(f"a probability is from 0 to 1, not {p!r}")
-    return float(p)
+    return share(p, "a probability")
 
 
 def span(pair: Any, what: str, least: float = 0, most: float = math.inf) -> tuple[float, float]:

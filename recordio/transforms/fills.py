@@ -22,17 +22,22 @@ def values_of(fill: Any) -> Fill:
     return tuple(int(value) if math.isfinite(value) and value % 1 == 0 else value for value in values)
 
 
+def for_channels(fill: Fill, channels: int) -> Fill:
+    if len(fill) not in (1, channels):
+        raise ValueError(f"the fill {fill} does not fit images of {channels} channel{'s' * (channels > 1)}")
+    return fill * (channels // len(fill))
+
+
 def for_bands(fill: Fill, bands: int, dtype: DTypeLike) -> Fill:
-    """A value for each band. Raises ValueError unless such images can hold them."""
-    if len(fill) not in (1, bands):
-        raise ValueError(f"the fill {fill} does not fit images of {bands} channel{'s' * (bands > 1)}")
+    """As `for_channels`, and raises ValueError unless such images can hold them."""
+    repeated = for_channels(fill, bands)
     if np.dtype(dtype).kind in "iu":
         held = np.iinfo(np.dtype(dtype).name)
         if not all(type(value) is int and held.min <= value <= held.max for value in fill):
             raise ValueError(
                 f"a fill is whole numbers from {held.min} to {held.max} for {held.dtype} images, not {fill}"
             )
-    return fill * (bands // len(fill))
+    return repeated
 
 
 def check(fields: Fields, fill: Fill, mask_fill: float) -> None:

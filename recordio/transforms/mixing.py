@@ -34,9 +34,7 @@ class Mixer(Transform):
 
     def __post_init__(self) -> None:
         self.alpha = arguments.positive(self.alpha, "alpha")
-        if not 0 <= self.label_smoothing <= 1:
-            raise ValueError(f"label_smoothing is from 0 to 1, not {self.label_smoothing!r}")
-        self.label_smoothing = float(self.label_smoothing)
+        self.label_smoothing = arguments.share(self.label_smoothing, "label_smoothing")
         if self.num_classes is not None:
             self.num_classes = arguments.whole_number(self.num_classes, "num_classes", 1)
         if not isinstance(self.labels_getter, str):

@@ -6,7 +6,7 @@ import numpy as np
 
 from recordio.images import kernels
 from recordio.randomness import Draws
-from recordio.transforms import operations
+from recordio.transforms import fills, operations
 from recordio.transforms.base import Transform
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.forms import as_pillow
@@ -48,7 +48,7 @@ def operate(canvas: Canvas, plans: Plans, fill: tuple[int, ...] = (0,)) -> None:
     if modules is None:
         canvas.map(lambda item, plan: operations.with_pillow(as_pillow(item), plan, fill), table.tolist())
         return
-    colour, first = operations.colour_of(fill, canvas.channels) if "warps" in names else (0,), 0
+    colour, first = fills.for_channels(fill, canvas.channels) if "warps" in names else (0,), 0
     for images in canvas.planar():
         rows = table[first : (first := first + len(images))]
         for name, turns in calls:

@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from recordio.images import opencv
+from recordio.transforms import fills
 
 WARPING_FILTERS = ("nearest", "bilinear", "bicubic")
 CHANNEL_ORDERS = tuple(permutations(range(3)))
@@ -107,7 +108,7 @@ def with_pillow(image: Image.Image, plan: Sequence[Operation], fill: tuple[int, 
     for kind, amount, *others in plan:
         if kind in _WARPS:
             resample = Image.Resampling[WARPING_FILTERS[int(amount)].upper()]
-            colour = colour_of(fill, len(image.getbands()))
+            colour = fills.for_channels(fill, len(image.getbands()))
             image = image.transform(image.size, _WARPS[Kind(int(kind))], others, resample, fillcolor=colour)
         elif kind == Kind.BLUR:
             image = _convolve(image, amount, *map(int, others[:2]))
@@ -119,12 +120,6 @@ def with_pillow(image: Image.Image, plan: Sequence[Operation], fill: tuple[int, 
         else:
             image = _CHANGES[Kind(int(kind))](image, amount)
     return image
-
-
-def colour_of(fill: tuple[int, ...], channels: int) -> tuple[int, ...]:
-    if len(fill) not in (1, channels):
-        raise ValueError(f"the fill {fill} does not fit images of {channels} channel{'s' * (channels > 1)}")
-    return fill * (channels // len(fill))
 
 
 def _convolve(image: Image.Image, sigma: float, *taps: int) -> Image.Image:

@@ -87,10 +87,6 @@ class _Graded(Policy):
     def choose(self, dice: RowDice) -> _Choices:
         raise NotImplementedError
 
-    def operation(self, name: str, level: int, sign: int, size: Size) -> Operation:
-        """`sign` is the direction, for those that have two."""
-        return _operation(self._reach, self.num_magnitude_bins, self.interpolation, name, level, sign, size)
-
     def plans(self, canvas: Canvas, draws: Draws) -> Plans:
         dice = draws.row_dice()
         names, levels, done = self.choose(dice)
@@ -205,6 +201,7 @@ def _learned(policy: str) -> list[np.ndarray]:
 def _operation(
     reach: _Reach, levels: int, filter: str, name: str, level: int, sign: int, size: Size
 ) -> Operation:
+    """`sign` is the direction, for the operations that have two."""
     height, width = size
 
     def amount(top: float) -> float:

@@ -30,8 +30,7 @@ class ResizeKeepRatio(Rescale):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.size = arguments.size_of(self.size)
-        if not 0 <= self.longest <= 1:
-            raise ValueError(f"longest is from 0 to 1, not {self.longest!r}")
+        self.longest = arguments.share(self.longest, "longest")
         self.random_scale_prob = arguments.probability(self.random_scale_prob)
         self.random_aspect_prob = arguments.probability(self.random_aspect_prob)
         self.random_scale_range = arguments.span(self.random_scale_range, "random_scale_range", 1e-6)

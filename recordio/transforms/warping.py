@@ -132,9 +132,7 @@ class RandomPerspective(_Warp):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.p = arguments.probability(self.p)
-        if not 0 <= self.distortion_scale <= 1:
-            raise ValueError(f"distortion_scale is from 0 to 1, not {self.distortion_scale!r}")
-        self.distortion_scale = float(self.distortion_scale)
+        self.distortion_scale = arguments.share(self.distortion_scale, "distortion_scale")
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         chosen, (before, after) = draws.chance(self.p), self.choose(canvas, draws)

@@ -50,7 +50,8 @@ def test_every_operation_at_every_level_is_torchvisions(decoder, name, filter, m
                 expected = theirs._apply_image_or_video_transform(
                     image, operation, sign * magnitude, theirs.interpolation, theirs._fill
                 )
-                found = operated(image, [ours.operation(operation, level, sign, (height, width))], ours.fill)
+                graded = ours._reach, ours.num_magnitude_bins, filter, operation, level, sign, (height, width)
+                found = operated(image, [policies._operation(*graded)], ours.fill)
                 assert np.array_equal(found, expected), (operation, level, sign)
 
 

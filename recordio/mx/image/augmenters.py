@@ -10,7 +10,7 @@ from recordio import transforms as T
 from recordio.fields.rows import Rows
 from recordio.images import opencv
 from recordio.mx.image.framing import CropObjects, PadObjects
-from recordio.mx.io.augment import ResizeShort, Step, between
+from recordio.mx.io.augment import LIGHTING, LUMA, ResizeShort, Step, between
 from recordio.mx.io.normalise import Levels
 from recordio.mx.io.parameters import Parameters
 from recordio.randomness import Draws
@@ -19,13 +19,9 @@ from recordio.transforms.canvas import Canvas
 from recordio.transforms.geometric import first_fit
 
 _MEAN, _STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
-_LUMA, _GRAY = np.array([0.299, 0.587, 0.114]), np.array([0.21, 0.72, 0.07])
-_TO_YIQ = np.array([_LUMA, [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
+_GRAY = np.array([0.21, 0.72, 0.07])
+_TO_YIQ = np.array([LUMA, [0.596, -0.274, -0.321], [0.211, -0.523, 0.311]])
 _FROM_YIQ = np.array([[1.0, 0.956, 0.621], [1.0, -0.272, -0.647], [1.0, -1.107, 1.705]])
-# The principal components of ImageNet's colours as columns, each times its eigenvalue.
-_COMPONENTS = np.array(
-    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]]
-) * [55.46, 4.794, 1.148]
 
 
 def CreateAugmenter(
@@ -149,17 +145,16 @@ class Recolour(Transform):
                 between(1 - most, 1 + most, dice.uniform()) for most in jitters
             )
             # Each of the three keeps or scales an image's luma alike, so their order changes nothing.
-            matrix = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * _LUMA)
+            matrix = brightness * contrast * (saturation * np.eye(3) + (1 - saturation) * LUMA)
             shift = np.full(
-                3, brightness * (1 - contrast) * _LUMA @ image.mean(axis=(1, 2)) if jitters[1] else 0.0
+                3, brightness * (1 - contrast) * LUMA @ image.mean(axis=(1, 2)) if jitters[1] else 0.0
             )
             if hue:
-                cos, sin = (
-                    turn(np.pi * angle) for angle in [dice.uniform(-hue, hue)] for turn in (np.cos, np.sin)
-                )
+                angle = np.pi * dice.uniform(-hue, hue)
+                cos, sin = np.cos(angle), np.sin(angle)
                 turned = _FROM_YIQ @ np.array([[1, 0, 0], [0, cos, -sin], [0, sin, cos]]) @ _TO_YIQ
                 matrix, shift = turned @ matrix, turned @ shift
-            shift += _COMPONENTS @ [lighting * dice.normal() for _ in range(3)]
+            shift += LIGHTING @ [lighting * dice.normal() for _ in range(3)]
             if dice.uniform() < gray:
                 matrix, shift = np.tile(_GRAY @ matrix, (3, 1)), np.full(3, _GRAY @ shift)
             matrix, shift = matrix / self.std[:, None], (shift - self.mean) / self.std

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,14 @@ from recordio.mx.image.augmenters import CreateAugmenter, CreateDetAugmenter
 from recordio.mx.image.samples import FixedLabel, ObjectRows, Samples, as_label, from_label, label_shape
 from recordio.mx.io.labels import Objects
 from recordio.mx.io.normalise import Levels
-from recordio.mx.io.protocol import BatchIter, DataBatch
+from recordio.mx.io.protocol import DataBatch, LoaderIter
 from recordio.mx.ndarray import NDArray
 from recordio.randomness import Draws
 from recordio.transforms.base import Lambda, Transform
 from recordio.transforms.canvas import Canvas
 
 
-class ImageIter(BatchIter):
+class ImageIter(LoaderIter):
     """Batches of RGB images in NCHW order and their labels, from a `.rec` or a list of files.
 
     Other keywords are those of `CreateAugmenter`. `aug_list` takes their place: it holds functions of an
@@ -81,23 +81,10 @@ class ImageIter(BatchIter):
         self._held: list[np.ndarray] = []  # With roll_over: the rows that no batch has had room for yet.
         self._start()
 
-    def reset(self) -> None:
-        self.loader.reset()
-
     def hard_reset(self) -> None:
         """Also forget what the last epoch left over."""
         self._held = []
         self.reset()
-
-    def close(self) -> None:
-        self.loader.close()
-        self.loader.dataset.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _label(self) -> tuple[Field, tuple[int, ...]]:
         shape = (self.label_width,) * (self.label_width > 1)

@@ -22,12 +22,10 @@ from recordio.transforms.enlarging import refuse_huge
 from recordio.transforms.geometric import crop_anywhere, first_fit
 
 # The principal components of ImageNet's colours, a row for each of R, G and B, times their eigenvalues.
-_LIGHTING = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]) * (
-    55.46,
-    4.794,
-    1.148,
+LIGHTING = np.multiply(
+    [[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]], [55.46, 4.794, 1.148]
 )
-_GRAY_WEIGHTS = np.array([[0.299, 0.587, 0.114]])
+LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def image_steps(p: Parameters) -> list[Transform]:
@@ -214,8 +212,8 @@ class ShiftHLS(Step):
 class Lighting(Step):
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         def change(image: np.ndarray, dice: Dice) -> np.ndarray:
-            noise = _LIGHTING @ [dice.normal() * self.p.pca_noise for _ in range(3)]
-            amounts = _GRAY_WEIGHTS @ noise if image.shape[2] == 1 else noise
+            noise = LIGHTING @ [dice.normal() * self.p.pca_noise for _ in range(3)]
+            amounts = LUMA[None] @ noise if image.shape[2] == 1 else noise
             return effects.add(image, list(map(math.floor, amounts)))
 
         canvas.map(lambda image, dice: change(_array(image), dice), draws.dice())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from recordio.loading.iterator import RecordIter
+
 
 @dataclass(eq=False, repr=False)
 class DataBatch:
@@ -101,6 +103,25 @@ class BatchIter(DataIter):
         if not hasattr(self, "current_batch"):
             raise ValueError("there is no batch yet: call next() or iter_next() first")
         return self.current_batch
+
+
+class LoaderIter(BatchIter):
+    """An iterator over the `RecordIter` in `loader`, whose dataset is its own to close."""
+
+    loader: RecordIter
+
+    def reset(self) -> None:
+        self.loader.reset()
+
+    def close(self) -> None:
+        self.loader.close()
+        self.loader.dataset.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class SingleIter(BatchIter):

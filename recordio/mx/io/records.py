@@ -1,7 +1,7 @@
 """The record iterators: each is a `RecordIter` with MXNet's steps, labels and protocol."""
 
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from recordio.mx.io.detection import detection_steps
 from recordio.mx.io.labels import DETECTION_PREFIX, Detected, DetectionLabel, Labelled, ListedLabels
 from recordio.mx.io.normalise import Levels, value_steps
 from recordio.mx.io.parameters import Parameters
-from recordio.mx.io.protocol import DataBatch, SingleIter
+from recordio.mx.io.protocol import DataBatch, LoaderIter, SingleIter
 from recordio.mx.ndarray import NDArray
 from recordio.order import Chunks
 from recordio.sources.base import Subset
@@ -28,7 +28,7 @@ from recordio.sources.rec.source import RecordSamples, RecordSource
 from recordio.transforms.base import Transform
 
 
-class _RecordsIter(SingleIter):
+class _RecordsIter(SingleIter, LoaderIter):
     """`loader` is the `RecordIter` underneath, which has `state_dict`, `set_epoch` and `stats`."""
 
     def _start(
@@ -63,7 +63,7 @@ class _RecordsIter(SingleIter):
                 Chunks(max(1, records), 1, samples="sequential"),
                 seed ^ p.shuffle_chunk_seed << 32,
             )
-        self.loader: RecordIter = load(
+        self.loader = load(
             transform=steps,
             shuffle=shuffle,
             seed=seed % 2**64,
@@ -77,19 +77,6 @@ class _RecordsIter(SingleIter):
     def skipped(self) -> list[CorruptRecordError]:
         """The records that this epoch has passed over, with on_error="skip"."""
         return self.loader.skipped
-
-    def reset(self) -> None:
-        self.loader.reset()
-
-    def close(self) -> None:
-        self.loader.close()
-        self.loader.dataset.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __len__(self) -> int:
         return len(self.loader)

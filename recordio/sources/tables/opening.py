@@ -16,7 +16,6 @@ from recordio.fields.base import Field, Fields
 from recordio.fields.images import ImageField
 from recordio.fields.masks import MaskField
 from recordio.sources import classes
-from recordio.sources.base import spread_of
 from recordio.sources.columns import Column, Ragged, Texts
 from recordio.sources.details import read_details
 from recordio.sources.lists import IMAGE_NAME, read_list
@@ -244,7 +243,7 @@ def _explain_no_files(path: str, source: LooseFiles, locator: Locator, opening: 
     """None of a spread of its files is there. Raise, unless the rest may be."""
     if source.file_sizes(np.unique(np.linspace(0, len(source) - 1, 256).astype(np.int64))).any():
         return
-    first = str(source.names.at(int(spread_of(len(source), 0)[0])))
+    first = str(source.names.at(0))
     advice = "Give the folder where its paths begin as root= (--root)."
     for name in opening.top(locator.root).folders[:_FOLDERS_TRIED] if opening.is_folder(locator.root) else ():
         if ".." not in first and locator.exists(locator.of_id(f"{name}/{first}")):

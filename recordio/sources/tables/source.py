@@ -33,7 +33,7 @@ class ListedImages(LooseFiles):
     ) -> None:
         self.path, self.lines = path, np.asarray(lines)
         self.stored_labels = Ragged(self._as_float32(labels), labels.lengths)
-        if len(odd := np.unique(self._rows_of(np.flatnonzero(~np.isfinite(labels.values))))):
+        if len(odd := np.unique(labels.rows_of(np.flatnonzero(~np.isfinite(labels.values))))):
             # Some sets mark an unknown label so, but it is also how a missing value is exported.
             opening.warn(
                 f"Rows with a NaN or infinite label, kept as they are: {len(odd):,}, "
@@ -45,15 +45,12 @@ class ListedImages(LooseFiles):
     def error(self, row: int, cause: object) -> RecordIOError:
         return RecordIOError(f"{self.path}, line {self.lines[row]}: {cause}.")
 
-    def _rows_of(self, places: np.ndarray) -> np.ndarray:
-        return self.stored_labels.bounds.searchsorted(places, "right") - 1
-
     def _as_float32(self, labels: Ragged) -> np.ndarray:
         for at in np.flatnonzero(np.abs(labels.values) >= _EXACT_IN_FLOAT32).tolist():
             try:
                 pack_header(labels.values[at], 0)
             except ValueError as error:
-                raise self.error(int(labels.bounds.searchsorted(at, "right")) - 1, error) from None
+                raise self.error(int(labels.rows_of(at)), error) from None
         with np.errstate(over="ignore"):
             return labels.values.astype(np.float32)
 
