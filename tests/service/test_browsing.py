@@ -1,15 +1,18 @@
 """What the page is told, without a browser."""
 
+import json
 import os
 
 import pytest
 
 from recordio import CorruptRecordError, Writer
-from recordio.service.folder import Folder
+from tests.service.support import fetch, serving
 from tests.support import encoded, picture
 
 
 def test_the_page_and_a_loader_share_an_intact_dataset_and_not_a_cut_one(tmp_path):
+    from recordio.service.folder import Folder
+
     for name in ("whole.rec", "cut.rec"):
         with Writer(tmp_path / name) as out:
             for n in range(5):
