@@ -26,10 +26,6 @@ def read(page):
     return page.read_text(encoding="utf-8")
 
 
-def python_blocks(page):
-    return [example.code for example in examples(read(page)) if example.language == "python"]
-
-
 def run(page, folder, replacements=()):
     return subprocess.run(
         [sys.executable, "-m", "tests.docs.run", page, *replacements],

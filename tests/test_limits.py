@@ -11,7 +11,7 @@ UNITS = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 
 
 def test_the_page_gives_every_limit_and_its_value():
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/limits.md").read_text(encoding="utf-8")
     rows = re.findall(r"\| ([\d,]+) ?(\w*) \| `(\w+)` \|$", page, re.MULTILINE)
     stated = {name: int(number.replace(",", "")) * UNITS[unit] for number, unit, name in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}

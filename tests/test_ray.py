@@ -4,10 +4,8 @@ import importlib.util
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,12 +26,12 @@ from recordio import (
 )
 from recordio import transforms as T
 from recordio.storage.locks import Lock
+from tests.clusters import local_cluster, serve_proxy
 from tests.records.support import names, write
-from tests.service.support import by_value, epoch_of, fill, impostor
+from tests.service.support import by_value, epoch_of, fill
 from tests.sources.every import SOURCES
 from tests.stores import WebServer
 from tests.support import ROOT, encoded, picture
-from tests.test_docs import python_blocks
 
 pytestmark = [
     pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs the `ray` extra"),
@@ -41,49 +39,11 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore:Using extra keyword arguments on `Field`"),
 ]
 
-_QUICK_TO_MOURN = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
-
 
 @pytest.fixture(scope="module")
 def cluster():
-    """Even with usage reports off, Ray looks outside in three ways. Each is stopped here."""
-    with (
-        pytest.MonkeyPatch.context() as patch,
-        tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home,
-        impostor(lambda handler: handler.send_error(404)) as (sink, _),
-    ):
-        # Without this file, it asks the clouds' metadata addresses where it is.
-        with open(os.path.join(home, "ray_bootstrap_config.yaml"), "w") as file:
-            file.write("{}")
-        variables = {
-            "HOME": home,
-            "RAY_TMPDIR": home,
-            "RAY_USAGE_STATS_ENABLED": "0",
-            # It reports that reports are off.
-            "RAY_USAGE_STATS_REPORT_URL": sink,
-            # It finds its own address by the route to a public one, unless told to keep to loopback.
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            # On a busy machine, Serve would give up on a proxy that is still starting.
-            "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
-            "RECORDIO_DECODER": "pillow",
-            "AWS_METADATA_ENDPOINT": "http://127.0.0.1:9",
-        }
-        for name, value in variables.items():
-            patch.setenv(name, value)
-        import ray
-        from ray._private import ray_constants
-        from ray.cluster_utils import Cluster
-
-        assert not ray_constants.ENABLE_RAY_CLUSTER, "Ray was imported before it could be kept to loopback"
-        cluster = Cluster()
-        try:
-            head = {"include_dashboard": False, "_system_config": _QUICK_TO_MOURN}
-            cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1", **head)
-            ray.init(cluster.address, log_to_driver=False)
-            yield cluster
-        finally:
-            ray.shutdown()
-            cluster.shutdown()
+    with local_cluster() as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -328,21 +288,20 @@ def test_a_set_that_is_half_replaced_is_refused(cluster, images, tmp_path):
 
 @pytest.fixture
 def proxy(lose_node):
+    with serve_proxy() as url:
+        yield url
+
+
+def test_the_loss_of_a_replica(lose_node, proxy, tmp_path, monkeypatch):
     from ray import serve
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    serve.start(proxy_location="HeadOnly", http_options={"host": "127.0.0.1", "port": port})
-    yield f"http://127.0.0.1:{port}"
-    serve.shutdown()
+    from recordio.ray import deployment, pack
 
-
-def test_the_examples_and_the_loss_of_a_replica(lose_node, proxy, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RECORDIO_TOKEN", "sesame")
-    (tmp_path / "data").symlink_to(ROOT / "data")
+    pack(ROOT / "data" / "train", "shards/train", shards=2, shuffle=True)
     # Each node has one core, and so one of the two replicas.
-    exec("\n".join(python_blocks(ROOT / "docs" / "ray.md")).replace("http://127.0.0.1:8000", proxy), {})
+    serve.run(deployment("shards", replicas=2), route_prefix="/data")
     with pytest.raises(PermissionError):
         RecordIter("train-*.rec", service=f"{proxy}/data", token="guess")
     options = {"batch_size": 1, "shuffle": True, "transform": T.RandomResizedCrop(1100)}

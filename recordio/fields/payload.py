@@ -1,4 +1,4 @@
-"""A structured sample's payload: its fields' stored values, in msgpack. docs/payloads.md has the bytes."""
+"""A structured sample's payload: its fields' stored values, in msgpack. docs/formats.md has the bytes."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""The bytes between a client and a server: frames, steps and errors. docs/protocol.md describes them."""
+"""The bytes between a client and a server: frames, steps and errors. docs/formats.md describes them."""
 
 import json
 import math

@@ -54,9 +54,76 @@ def face_data(reader_folder):
     (reader_folder / "identities.txt").write_bytes(b"star/000.jpg 1\ncircle/000.jpg 2\n")
 
 
+def _unused_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
 @pytest.fixture
 def free_port():
     """Another port in the place of 8000, which may be in use."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
+    port = _unused_port()
     return {":8000": f":{port}", "-port 8000": f"-port {port}"}
+
+
+@pytest.fixture
+def other_formats(reader_folder):
+    """A small dataset of each format that the demo lacks, under the names in the table of sources.md."""
+    from tests.sources import containers, every
+    from tests.sources.test_annotated import put, voc, yolo
+
+    every.SOURCES["captions"](reader_folder / "captioned")
+    put(reader_folder / "images" / "a.jpg", containers.IMAGES[0])
+    put(reader_folder / "train.csv", "filename,label\na.jpg,cat\n")
+    put(reader_folder / "train.lst", "0\t1\ta.jpg\n")
+    yolo(reader_folder / "yolo")
+    put(voc(reader_folder / "VOC2012") / "ImageSets" / "Main" / "train.txt", "0\n1\n")
+    (reader_folder / "data").mkdir()
+    names = {"tar": "shard-{:03}.tar", "parquet": "data/train-{}.parquet", "tfrecord": "train-{:05}-of-00002"}
+    for container, name in names.items():
+        for number in range(2):
+            shutil.move(containers.labelled(reader_folder, container), reader_folder / name.format(number))
+
+
+@pytest.fixture
+def coco_extra():
+    pytest.importorskip("pycocotools")
+
+
+@pytest.fixture
+def serve_extra():
+    pytest.importorskip("uvicorn")
+
+
+@pytest.fixture
+def tls_server(reader_folder, monkeypatch):
+    """Certificates and a token for a public server, which is kept to loopback here."""
+    authority = pytest.importorskip("trustme").CA()
+    issued = authority.issue_cert("127.0.0.1")
+    authority.cert_pem.write_to_path(reader_folder / "ca.pem")
+    issued.cert_chain_pems[0].write_to_path(reader_folder / "cert.pem")
+    issued.private_key_pem.write_to_path(reader_folder / "key.pem")
+    monkeypatch.setenv("RECORDIO_TOKEN", "made-up")
+    port = _unused_port()
+    hosts = {"0.0.0.0": "127.0.0.1", "data1.example": "127.0.0.1"}
+    return hosts | {":8443": f":{port}", "--port 8443": f"--port {port}"}
+
+
+@pytest.fixture
+def local_s3(tmp_path_factory):
+    from tests.stores import seaweed
+
+    with seaweed(tmp_path_factory.mktemp("s3")) as options:
+        yield {"http://127.0.0.1:8333": options["endpoint"]}
+
+
+@pytest.fixture
+def ray_cluster(monkeypatch):
+    """Two nodes, which the examples find by RAY_ADDRESS."""
+    from tests.clusters import local_cluster, serve_proxy
+
+    with local_cluster() as cluster:
+        cluster.add_node(num_cpus=1, node_ip_address="127.0.0.1")
+        monkeypatch.setenv("RAY_ADDRESS", cluster.address)
+        with serve_proxy() as url:
+            yield {"http://127.0.0.1:8000": url}

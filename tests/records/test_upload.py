@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 
 import pytest
 
@@ -12,7 +11,6 @@ from recordio.records.shards import Shards, find_files
 from recordio.records.writer import RecordWriter
 from tests.records.support import fork, payloads, succeeds, write
 from tests.stores import BUCKET, seaweed
-from tests.support import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -151,14 +149,6 @@ def test_a_fork_can_write_list_and_fail(options):
         ]
 
     assert succeeds(fork(work))
-
-
-def test_the_manuals_examples_run(options, monkeypatch, tmp_path):
-    page = (ROOT / "docs" / "object-storage.md").read_text()
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-    monkeypatch.chdir(tmp_path)
-    exec(code.replace("http://127.0.0.1:8333", options["endpoint"]), {})
-    assert objects("manual", options) == ["train.idx", "train.manifest", "train.rec"]
 
 
 def test_wrong_options_are_named_and_the_secret_is_not(options):

@@ -1,6 +1,6 @@
 """A file's index: found by scanning it, kept in the user's cache, and written beside it on request.
 
-docs/containers.md has the stored form.
+docs/formats.md has the stored form.
 """
 
 import contextlib
