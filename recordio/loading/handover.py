@@ -1,13 +1,10 @@
 """How a `Dataset`'s images become a batch in PyTorch's `DataLoader`, with no copy and no fresh memory.
 
 PyTorch would stack them into new shared memory, whose page faults cost more than decoding them did. So a
-worker renders into shared memory that it keeps, and `default_collate` is taught to know its rows. The memory
-is lent through a file descriptor that holds a shared lock. The system frees that lock once no process has
-the descriptor or a mapping of it, and only then is the memory used again.
+worker renders into shared memory that it keeps, and `default_collate` is taught to know its rows.
 """
 
 import math
-import mmap
 import os
 import sys
 import weakref
@@ -19,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from recordio import workers
 from recordio.buffers import BufferPool
+from recordio.storage import shared_memory
 
 _WORTH_SHARING = 1 << 20
 # More than a DataLoader has under way by default. A program that holds more batches gets PyTorch's own.
@@ -29,39 +27,24 @@ class _Segment:
     """Shared memory that is free when no array here, and no tensor in any process, is over it."""
 
     def __init__(self, size: int) -> None:
-        self.size, self._descriptor = size, os.memfd_create("recordio-batch")
-        weakref.finalize(self, os.close, self._descriptor)
-        os.posix_fallocate(self._descriptor, 0, size)
-        self._memory = mmap.mmap(self._descriptor, size)
-        self.address = np.frombuffer(self._memory, np.uint8).ctypes.data
+        self.size, self._memory = size, shared_memory.SharedMemory(size)
+        self.address = np.frombuffer(self._memory.buffer, np.uint8).ctypes.data
         self._array: Any = lambda: None
 
     def is_free(self) -> bool:
-        import fcntl
-
-        if self._array() is not None:
-            return False
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        return True
+        return self._array() is None and not self._memory.is_lent()
 
     def array(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-        owner = np.frombuffer(self._memory, dtype, math.prod(shape))  # NumPy makes it the base of every view.
+        # NumPy makes it the base of every view.
+        owner = np.frombuffer(self._memory.buffer, dtype, math.prod(shape))
         self._array = weakref.ref(owner)
         return owner.reshape(shape)
 
     def lend(self, size: int) -> Any:
         """Its first bytes as a tensor, which passes between processes as it is."""
-        import fcntl
-
         import torch
 
-        # Opened anew, as a duplicate would share the lock with the descriptor that tests it.
-        with open(f"/proc/self/fd/{self._descriptor}", "r+b", buffering=0) as lent:
-            fcntl.flock(lent, fcntl.LOCK_SH)
+        with self._memory.lend() as lent:
             storage = torch.UntypedStorage._new_shared_fd_cpu(lent.fileno(), size)  # type: ignore[attr-defined]
         return torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage)
 
@@ -127,7 +110,7 @@ def extend_default_collate() -> None:
 
 
 def _segments() -> _Segments | None:
-    if not hasattr(os, "memfd_create") or not in_worker():
+    if not shared_memory.AVAILABLE or not in_worker():
         return None
     return _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), _Segments())
 

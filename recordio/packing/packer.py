@@ -134,7 +134,10 @@ def _recognise(paths: list[str], opening: Opening) -> tuple[str, list[str]]:
         return "arrays", find_files(paths)
     format, paths = recognise(paths, opening)
     if format == "rec":
-        raise ValueError(f"{paths[0]} is packed already. `recordio merge` combines datasets.")
+        raise ValueError(
+            f"{paths[0]} is packed already. `recordio merge` combines datasets. To re-encode one, "
+            "`recordio extract` it, and pack the list that this writes."
+        )
     return format, paths
 
 

@@ -117,7 +117,7 @@ def _match(path: str, storage_options: Options) -> _Matches:
     files = [name for name in names if not _NOT_RECORDS.search(os.path.basename(name))]
     marks = [name for name in names if name.endswith(UNFINISHED)]
     if not files and not marks:
-        reason = "No .rec file in this folder" if is_folder else "No such record file"
+        reason = "No .rec file in this folder" if is_folder else "No such file or folder"
         raise FileNotFoundError(errno.ENOENT, reason, path)
     return _Matches(files if is_url(path) else _without_aliases(files), pattern, marks)
 

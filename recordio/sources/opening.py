@@ -17,7 +17,7 @@ from recordio.sources.rec import recognition
 from recordio.sources.rec.formats import DecodedFormat
 from recordio.sources.rec.source import RecordSamples, RecordSource
 from recordio.storage.files import Options, is_url
-from recordio.storage.paths import slashed
+from recordio.storage.paths import join, slashed
 
 
 def open_source(given: Any, **options: Any) -> Subset:
@@ -30,6 +30,12 @@ def open_with(given: Any, opening: Opening) -> Subset:
     if isinstance(given, Source):
         return given if isinstance(given, Subset) else Subset(given)
     format, paths = ("rec", given) if isinstance(given, Shards) else recognise(given, opening)
+    is_folder = isinstance(given, str | os.PathLike) and os.path.isdir(folder := os.fspath(given))
+    if format == "rec" and is_folder and len(splits := formats_of.splits_among(folder, paths)) > 1:
+        opening.warn(
+            f"{folder} holds the files of {' and '.join(splits)}, which are read as one dataset. "
+            f"Name one file, or if all are meant, {join(folder, '*.rec')!r}."
+        )
     source = open_as(format, paths, opening)
     return source if isinstance(source, Subset) else Subset(source)
 

@@ -170,11 +170,15 @@ def _shards(format: str, folder: str, tree: ImageTree) -> list[str]:
     return [join(folder, path) for path in tree.others if named(os.path.basename(path))]
 
 
+def splits_among(folder: str, files: list[str]) -> list[str]:
+    """Such words as `train` and `val`, in the names of a folder's files."""
+    words = (re.split(r"[^a-z]+", file[len(folder) :].lower()) for file in files)
+    return sorted({word for each in words for word in each if word in SPLIT_NAMES})
+
+
 def _in_one_folder(folder: str, files: list[str]) -> list[str]:
     """Shards of `train` and of `test` must not be read as one set."""
-    words = (re.split(r"[^a-z]+", file[len(folder) :].lower()) for file in files)
-    splits = sorted({word for each in words for word in each if word in SPLIT_NAMES})
-    if len(splits) > 1:
+    if len(splits := splits_among(folder, files)) > 1:
         raise AmbiguousSource(
             f"{folder} holds the files of {' and '.join(splits)}. Choose one with a glob, or list the files."
         )

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numba import carray, types
@@ -22,7 +22,7 @@ if sys.platform == "win32":
         "ReadFile", types.intc(types.intp, types.uintp, types.uint32, types.uintp, types.uintp)
     )
 
-    @intrinsic
+    @cast(Any, intrinsic)
     def _stack_words(typing: Any) -> Any:
         """Room for an OVERLAPPED, which is four words, and a count."""
 

@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 
 from recordio import CorruptRecordError, Dataset, RecordIOError, RecordIter, Writer
@@ -35,3 +37,12 @@ def test_detection_and_classification_files_are_not_one_dataset(tmp_path):
     files = [labelled(tmp_path / "boxes.rec", [[2, 5, *BOX]] * 3), numbered(tmp_path / "plain.rec", 10)]
     with pytest.raises(RecordIOError, match=r"boxes\.rec holds detection and .*plain\.rec holds images"):
         Dataset(files)
+
+
+def test_a_folder_that_joins_training_and_validation_says_so(tmp_path):
+    for name in ("train", "val"):
+        numbered(tmp_path / f"{name}.rec", 3)
+    with pytest.warns(UserWarning, match=r"train and val, which are read as one.*\*\.rec"):
+        assert len(Dataset(tmp_path)) == 6
+    with warnings.catch_warnings(action="error"):
+        assert len(Dataset(tmp_path / "*.rec")) == 6
