@@ -16,6 +16,7 @@ COMMANDS = {
     "serve": "recordio.cli.serve:serve",
     "info": "recordio.cli.info:info",
     "view": "recordio.cli.view:view",
+    "bench": "recordio.cli.bench:bench",
     "verify": "recordio.cli.mend:verify",
     "index": "recordio.cli.mend:index",
     "repair": "recordio.cli.mend:repair",
