@@ -7,10 +7,7 @@ BIN := .venv/bin
 
 demo: $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
-	mkdir -p build
-	$(BIN)/recordio pack data/train build/train.rec --overwrite
-	$(BIN)/recordio pack data/val build/val.rec --overwrite --classes build/train.rec
-	$(BIN)/python examples/evaluate.py build/train.rec build/val.rec
+	$(BIN)/recordio demo
 
 test: with-extras
 	$(BIN)/python -m pytest

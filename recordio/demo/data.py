@@ -20,7 +20,6 @@ _MARKER = ".recordio-demo"
 
 def draw_data(folder: Path) -> bool:
     """Draw the images and their annotations. False if all were there already."""
-    _claim(folder)
     parts: dict[str, Callable[[Path], None]] = {
         "train": partial(_draw_classes, "train"),
         "val": partial(_draw_classes, "val"),
@@ -45,7 +44,8 @@ def pack_data(folder: Path) -> bool:
     return bool(missing)
 
 
-def _claim(folder: Path) -> None:
+def claim(folder: Path) -> None:
+    """Make the folder the demo's own, or refuse. The other functions here write into it."""
     if (folder / _MARKER).exists():
         return
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
