@@ -28,15 +28,20 @@ def open_source(given: Any, **options: Any) -> Subset:
 def open_with(given: Any, opening: Opening) -> Subset:
     """As `open_source`, for those who set a boundary, or want the notes."""
     if isinstance(given, Source):
-        return given if isinstance(given, Subset) else Subset(given)
-    format, paths = ("rec", given) if isinstance(given, Shards) else recognise(given, opening)
+        return _as_subset(given)
+    if isinstance(given, Shards):
+        return _as_subset(open_as("rec", given, opening))
+    format, paths = recognise(given, opening)
     is_folder = isinstance(given, str | os.PathLike) and os.path.isdir(folder := os.fspath(given))
     if format == "rec" and is_folder and len(splits := formats_of.splits_among(folder, paths)) > 1:
         opening.warn(
             f"{folder} holds the files of {' and '.join(splits)}, which are read as one dataset. "
             f"Name one file, or if all are meant, {join(folder, '*.rec')!r}."
         )
-    source = open_as(format, paths, opening)
+    return _as_subset(open_as(format, paths, opening))
+
+
+def _as_subset(source: Source) -> Subset:
     return source if isinstance(source, Subset) else Subset(source)
 
 
