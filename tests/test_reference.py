@@ -1,8 +1,9 @@
-"""docs/reference.md against the signatures, the classes, the commands and the variables that are read."""
+"""The manual against the code: signatures, members, variables, flags and layers."""
 
 import ast
 import importlib.util
 import inspect
+import pkgutil
 import re
 import subprocess
 import sys
@@ -96,3 +97,10 @@ def test_every_flag_is_in_the_manual():
         if isinstance(option, click.Option) and not words & set(option.opts)
     ]
     assert missing == []
+
+
+def test_the_architecture_names_every_layer():
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    cells = re.findall(r"^\| (.*?) \|", page.partition("## Layers")[2].partition("\n## ")[0], re.MULTILINE)
+    modules = {module.name for module in pkgutil.iter_modules(recordio.__path__)} - {"__main__"}
+    assert set(re.findall(r"`(\w+)/?`", " ".join(cells[1:]))) == modules
