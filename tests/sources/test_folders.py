@@ -16,7 +16,7 @@ from recordio.storage.stores import Object
 from recordio.storage.whole_files import WholeFiles
 from tests.storage.conftest import no_cloud  # noqa: F401
 from tests.stores import BUCKET, seaweed
-from tests.support import ROOT, contents, decoded, encoded, numbered, picture
+from tests.support import needs_posix, ROOT, contents, decoded, encoded, numbered, picture
 
 
 def put(root, files):
@@ -161,11 +161,12 @@ def test_a_pickle_or_a_fork_reads_from_any_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(classed(tmp_path / "in", a=2, b=2).parent)
     data = Dataset("in")
     monkeypatch.chdir("/")
-    with multiprocessing.get_context("fork").Pool(1) as pool:
+    with multiprocessing.Pool(1) as pool:
         assert pool.apply(total_of, [data]) == total_of(pickle.loads(pickle.dumps(data)))
     assert total_of(data) == picture(3, 8, 6).sum()
 
 
+@needs_posix
 def test_an_epoch_needs_few_descriptors(tmp_path):
     script = """
 import resource, sys, recordio
@@ -177,6 +178,7 @@ print(sum(len(b.index) for b in recordio.RecordIter(sys.argv[1], 300, shuffle=Tr
     )
 
 
+@needs_posix
 @pytest.mark.parametrize("expected_bytes", [0, 10**6])
 def test_compiled_reads_equal_plain_ones(tmp_path, monkeypatch, expected_bytes):
     monkeypatch.setenv("RECORDIO_DECODER", "kernels")

@@ -164,7 +164,7 @@ def test_no_path_leads_outside_the_root_unasked(tmp_path, opened, text):
 
 def test_the_wrong_root_is_told_at_once(tmp_path):
     put(tmp_path, {"train/a.png": 0, "t.csv": "id,label\na,1\n"})
-    with pytest.raises(FileNotFoundError, match=f"It is in {tmp_path}/train: pass that as root="):
+    with pytest.raises(FileNotFoundError, match=f"It is in {tmp_path.as_posix()}/train: pass that as root="):
         Dataset(tmp_path / "t.csv")
     assert len(Dataset(tmp_path / "t.csv", root=tmp_path / "train")) == 1
     with pytest.raises(RecordIOError, match=r"a\.jpg or a\.png"):

@@ -210,7 +210,8 @@ def test_compressed_archives_are_only_for_packing(tmp_path, monkeypatch, suffix)
                 archive.writestr(name, data)
     with pytest.raises(RecordIOError, match=f"0.{suffix} is compressed.*recordio pack"):
         Dataset(paths)
-    assert batches(for_packing(paths, scratch=str(tmp_path))) == batches(rec(tmp_path / "same.rec"))
+    with for_packing(paths, scratch=str(tmp_path)) as source:
+        assert batches(source) == batches(rec(tmp_path / "same.rec"))
     assert len(os.listdir(tmp_path)) == 6
 
 
