@@ -6,41 +6,12 @@ from typing import Any
 import numpy as np
 
 from recordio.damage import DamagedRows
-from recordio.fields.arrays import Array
-from recordio.fields.base import Fields, Text, TextList
+from recordio.depiction import label_field, labels_in, name_of
+from recordio.fields.base import TextList
 from recordio.sources.base import Source
 
 NO_LABEL, UNREADABLE = "(no label)", "(unreadable)"
 _RUN = 1 << 20
-
-
-def label_field(fields: Fields) -> str | None:
-    """The field that says what a sample, or each of its objects, is."""
-    named = (name for name in ("label", "classes", "labels") if name in fields)
-    return next((name for name in named if isinstance(fields[name], Array | Text | TextList)), None)
-
-
-def labels_in(value: Any, names: Sequence[str] | None, of_objects: bool = False) -> list[Any]:
-    """One sample's labels. With `names`, -1 pads a list, and a 0 or 1 for each name picks some.
-
-    A list `of_objects` has a class for each, even if they are as many as the names and all 0 or 1.
-    """
-    if value is None or isinstance(value, str | list):
-        return [] if value is None else [value] if isinstance(value, str) else value
-    array = np.asarray(value)
-    if not (names and array.ndim):
-        return array.ravel().tolist()
-    if not of_objects and array.shape == (len(names),) and len(names) > 2 and np.isin(array, (0, 1)).all():
-        return np.flatnonzero(array).tolist()
-    return array[array != -1].tolist()
-
-
-def name_of(label: Any, names: Sequence[str] | None) -> str:
-    if isinstance(label, str):
-        return label
-    if isinstance(label, complex) or label % 1 != 0:
-        return f"{label:.7g}"
-    return names[int(label)] if names and 0 <= label < len(names) else str(int(label))
 
 
 class Census:
@@ -86,11 +57,12 @@ def _gather(source: Source) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarra
     name = label_field(source.fields or {})
     are_lists = source.kind == "detection" or name != "label" or bool(source.classes)
     of_objects = name != "label" and any(own.type == "boxes" for own in (source.fields or {}).values())
+    labels_of = _of_objects if of_objects else labels_in
     for positions, column in _readable(source, name, unreadable) if name else ():
         if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biuf":
             flat, counts = column, np.ones(len(column), int)
         else:
-            each = [labels_in(value, source.classes, of_objects) for value in column]
+            each = [labels_of(value, source.classes) for value in column]
             every = [label for own in each for label in own]
             is_text = any(isinstance(label, str) for label in every)
             if not (is_text or are_lists or max(map(len, each)) <= 1):  # Vectors, which name no classes.
@@ -101,6 +73,11 @@ def _gather(source: Source) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarra
         unlabelled.append(positions[counts == 0])
     others = {NO_LABEL: np.concatenate(unlabelled), UNREADABLE: np.sort(np.array(unreadable, int))}
     return np.concatenate(labels or [np.empty(0)]), np.concatenate(owners), others
+
+
+def _of_objects(value: Any, names: Sequence[str] | None) -> list[Any]:
+    """A class for each object. `labels_in` would take [0, 0, 1] for a flag for each of three names."""
+    return [label for label in labels_in(value, None) if not names or label != -1]
 
 
 def _readable(source: Source, name: str, unreadable: list[int]) -> Iterator[tuple[np.ndarray, Any]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from recordio.damage import DamagedRows
-from recordio.depiction import Depiction, Picture
+from recordio.depiction import Depiction
 from recordio.errors import RecordIOError
 from recordio.fields.base import Fields
 from recordio.fields.coordinates import BoxesField, are_pixels
@@ -17,8 +17,6 @@ from recordio.loading.plan import Plan
 from recordio.order import draws_for
 from recordio.transforms.pipeline import Pipeline
 from recordio.transforms.rendering import Output
-
-__all__ = ["Depiction", "Picture", "Viewer", "boxes_are_pixels"]
 
 
 class Viewer:

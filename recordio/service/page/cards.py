@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from recordio import serial
-from recordio.upkeep.depict import Depiction, Picture
+from recordio.depiction import Depiction, Picture
 
 
 class Room(NamedTuple):
