@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from recordio.buffers import BufferPool
-from recordio.fields.arrays import broadcast
+from recordio.fields.arrays import broadcast, exactly
 from recordio.fields.base import Fields
 from recordio.fields.images import ImageField
 from recordio.fields.masks import PixelsField
@@ -154,7 +154,7 @@ class ConvertImageDtype(ToDtype):
 
 @dataclass
 class MasksToDtype(Transform):
-    """Casts every mask, such as to the int64 that a loss takes."""
+    """Casts every mask, such as to the int64 that a loss takes. A cast to integers must change no value."""
 
     dtype: Any
     on_values = beside_images = True
@@ -166,7 +166,18 @@ class MasksToDtype(Transform):
     def apply_values(self, rows: Rows, draws: Draws) -> None:
         for name, field in rows.fields.items():
             if isinstance(field, PixelsField):
-                rows.change(name, lambda masks: masks.astype(self.dtype))
+                rows.change(name, partial(self._cast, name))
+
+    def _cast(self, name: str, masks: np.ndarray) -> np.ndarray:
+        if np.dtype(self.dtype).kind not in "iu" or np.can_cast(masks.dtype, self.dtype):
+            return masks.astype(self.dtype)
+        try:
+            return exactly(masks, self.dtype, "its value")
+        except ValueError as error:
+            raise ValueError(
+                f"{self} would change the mask {name!r}: {error}. Leave the step out, and cast only the "
+                "masks of classes once they are loaded"
+            ) from None
 
 
 @dataclass
