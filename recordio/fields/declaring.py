@@ -60,7 +60,7 @@ class Traits(NamedTuple):
 
 @dataclass(frozen=True)
 class Reading:
-    """A dataset's options for its fields."""
+    """A `Dataset`'s options for reading its fields: `fields=`, `channels=`, `upright=` and `depth=`."""
 
     declared: Fields = field(default_factory=dict)
     channels: str | None = None
@@ -86,7 +86,7 @@ class Reading:
         return fields
 
     def decoding(self, fields: Fields, traits: Callable[[str], list[Traits]]) -> Fields:
-        """With each image field told how to decode. `traits` gives a spread of a field's images."""
+        """With each image field told how to decode. `traits` describes a few of a field's images."""
         fields, images = dict(fields), image_fields(fields)
         seen = {name: traits(name) if own.surveyed else [] for name, own in images.items() if not own.shape}
         for number, (name, own) in enumerate(images.items()):

@@ -113,7 +113,7 @@ class Images:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageField(Field):
-    """How images are decoded is settled when a loader is made, from its options and a spread of them."""
+    """How images are decoded is settled when a loader is made, from its options and a few of them."""
 
     type = "image"
     stored_as: ClassVar[Any] = EncodedImage

@@ -1,4 +1,4 @@
-"""For those who copy, check or describe a source: what is intact of some samples, and what ails the rest."""
+"""Reading past damaged samples, for the commands that copy, check or describe a source."""
 
 from typing import Any, NamedTuple
 

@@ -25,7 +25,8 @@ _PIXELS_AT_ONCE = 1 << 21
 class Canvas:
     """Whatever is done here moves the annotations too. The result never depends on what was fused."""
 
-    # What the pending geometry holds, which limits what more it can take.
+    # The pending `Geometry` is a crop, a resize, a window (a second crop, which may add a border) and flips,
+    # in that order. A step that cannot follow those already in it has the images rendered first.
     _resized: bool
     _windowed: bool
     _flipped: bool
@@ -231,6 +232,7 @@ class Canvas:
             yield from rendered
 
     def _hold(self, images: Pictures | list[Any]) -> None:
+        """Take these as the images, with nothing pending."""
         self._images = images
         self._geometry: g.Geometry | None = None
         self._resized = self._windowed = self._flipped = False
@@ -261,6 +263,7 @@ class Canvas:
         return self._images
 
     def _settle(self, pictures: Pictures, rendered: Pictures | list[np.ndarray]) -> None:
+        """Once `pictures` are rendered: raise their damage, move the masks alike, and keep the result."""
         if pictures.errors:
             raise DamagedRows(pictures.errors)
         for annotation in self.annotations.values():

@@ -1,4 +1,4 @@
-"""AugMix's way: chains of operations on copies of each image, which are then mixed back into it."""
+"""AugMix: chains of operations on copies of each image, which are then mixed back into it."""
 
 from collections.abc import Callable
 from typing import Any

@@ -79,7 +79,7 @@ def retyped(before: Rows, samples: list[Any], wants_images: bool) -> Rows:
         if isinstance(old, ImageField):
             rows.present[name] = np.array([value is not None for value in values])
             kept[name], rows.columns[name] = _images(old, values)
-        elif isinstance(new, Untyped) and _lasts(before.fields[name]):
+        elif isinstance(new, Untyped) and _outlives_function(before.fields[name]):
             kept[name] = _refitted(old, values) if isinstance(old, Array) else old
         elif isinstance(new, Untyped) and type(old) in (Array, Untyped) and image_names(before.fields):
             plain[name] = Array()  # It has passed for a plain array beside the image already.
@@ -94,8 +94,8 @@ def retyped(before: Rows, samples: list[Any], wants_images: bool) -> Rows:
     return rows
 
 
-def _lasts(field: Field) -> bool:
-    """Whether the type says more than its values would."""
+def _outlives_function(field: Field) -> bool:
+    """Whether a field keeps its type after a user's function, as the new values alone would not show it."""
     if isinstance(field, Untyped):
         return False
     padded = isinstance(field, Array) and (field.capacity is not None or field.per_box)

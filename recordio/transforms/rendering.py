@@ -30,7 +30,7 @@ _FEWEST_ROWS_A_PIECE = 8
 _SAME_ASPECT = 0.01
 
 Result = TypeVar("Result")
-# Each step with the number of its own branch of the random draws.
+# Each step with its number, which gives it random draws of its own (`Draws.branch`).
 Steps = Sequence[tuple[int, Transform]]
 # A mean and a std for each channel, or nothing if the pixels are not converted.
 Levels = tuple[np.ndarray, ...]
@@ -77,7 +77,7 @@ class Ending(NamedTuple):
 
 
 class _Layer(NamedTuple):
-    """One image field's part of a piece."""
+    """One image field's canvas, for the run of samples that one thread renders."""
 
     canvas: Canvas
     items: slice

@@ -209,6 +209,7 @@ class _Check:
 
     def _find_gaps(self, run: np.ndarray, block: Block) -> None:
         file, columns = self._reader.file, self._reader.table.columns
+        # A record takes 8 bytes more than its payload, rounded up to 4, unless it is split in parts.
         for row in np.flatnonzero(block.sizes + 11 & ~3 != columns.sizes[run]).tolist():
             if row not in block.errors:
                 offset = int(columns.offsets[run[row]])

@@ -9,7 +9,7 @@ import numpy as np
 from recordio import transforms as T
 from recordio.fields.rows import Rows
 from recordio.images import opencv
-from recordio.mx.image.framing import CropObjects, PadObjects
+from recordio.mx.image.crops import CropObjects, PadObjects
 from recordio.mx.io.augment import LIGHTING, LUMA, ResizeShort, Step, between
 from recordio.mx.io.normalise import Levels
 from recordio.mx.io.parameters import Parameters

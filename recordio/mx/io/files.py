@@ -50,7 +50,7 @@ class _Gapless(Shards):
 
     def read_block(self, positions: np.ndarray, *, compiled: bool = False) -> Block:
         block, allotted = super().read_block(positions, compiled=compiled), self.stored_sizes(positions)
-        # A split record also takes more room than its payload needs.
+        # A record takes 8 bytes more than its payload, rounded up to 4, unless it is split in parts.
         for row in (block.sizes + 11 & ~3 != allotted).nonzero()[0].tolist():
             if row not in block.errors:
                 self._check_end(int(positions[row]), int(allotted[row]))

@@ -63,10 +63,8 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
         opening.warn(
             f"{given}: images with no XML file are left out: {len(left_out):,}, such as {left_out[0]}."
         )
-    labels, every = (
-        dict(zip(sorted(names), numbers.tolist(), strict=True)),
-        [own for _, each in chosen for own in each.objects],
-    )
+    labels = dict(zip(sorted(names), numbers.tolist(), strict=True))
+    every = [own for _, each in chosen for own in each.objects]
     difficult = np.array([flag for _, flag, _ in every], bool)
     objects = Objects(
         files,
@@ -184,10 +182,8 @@ def _parse(path: str, data: bytes) -> _Annotation:
 
 
 def _object(element: ElementTree.Element, at: int) -> tuple[str, bool, list[float]]:
-    name, texts = (
-        (element.findtext("name") or "").strip(),
-        [element.findtext(f"bndbox/{side}") for side in _CORNERS],
-    )
+    name = (element.findtext("name") or "").strip()
+    texts = [element.findtext(f"bndbox/{side}") for side in _CORNERS]
     if not name or None in texts:
         raise ValueError(f"its object {at} needs a <name>, and a <bndbox> with {', '.join(_CORNERS)}")
     corners = [float(text or "") for text in texts]

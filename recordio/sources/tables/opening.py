@@ -240,7 +240,7 @@ def _check_training_table(path: str, names: list[str], opening: Opening) -> None
 
 
 def _explain_no_files(path: str, source: LooseFiles, locator: Locator, opening: Opening) -> None:
-    """None of a spread of its files is there. Raise, unless the rest may be."""
+    """None of the few files that were tried is there. Raise, unless the rest may be."""
     if source.file_sizes(np.unique(np.linspace(0, len(source) - 1, 256).astype(np.int64))).any():
         return
     first = str(source.names.at(0))
