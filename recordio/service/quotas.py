@@ -69,10 +69,8 @@ def step_bytes(dataset: Dataset, builder: BatchBuilder) -> int:
             stored = [[(each.height, each.width) for each in own] for own in findings.images.get(name, ())]
             sizes: Any = [[shape[:2]] for shape, _ in arrays] or stored
             most = max((sum(map(pipeline.output_pixels, own)) for own in sizes), default=0)
-            sample, pixels = (
-                sample + most * max(3, field.channels) * np.dtype(field.dtype).itemsize,
-                pixels or most,
-            )
+            sample += most * max(3, field.channels) * np.dtype(field.dtype).itemsize
+            pixels = pixels or most
         elif isinstance(field, MaskField | MasksField) and arrays:
             # Its bytes for each pixel, at the size that its image will have.
             areas = [max(1, math.prod(shape[field.height_axis :][:2])) for shape, _ in arrays]

@@ -92,10 +92,8 @@ def _labelled(folder: str, tree: ImageTree, opening: Opening, captions: Texts | 
         classes.check_siblings(folder, names, opening)
         dtype = "float32" if captions is None else "int64"
         counts = [sum(listed.file_count for listed in own) for own in tree.classes.values()]
-        fields["label"], columns["label"] = (
-            Array(dtype=dtype, shape=()),
-            np.repeat(numbers.astype(dtype), counts),
-        )
+        fields["label"] = Array(dtype=dtype, shape=())
+        columns["label"] = np.repeat(numbers.astype(dtype), counts)
     if captions is not None:
         fields["caption"], files["caption"] = Text(optional=not captions.present.all()), captions
     kind = "images" if names and captions is None else "fields"

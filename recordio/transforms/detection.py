@@ -197,10 +197,8 @@ class RandomResize(Rescale):
         self.max_size = arguments.whole_number(self.max_size, "max_size", self.min_size + 1)
 
     def sides(self, widths: np.ndarray, heights: np.ndarray, draws: Draws) -> tuple[np.ndarray, np.ndarray]:
-        wanted, shorter = (
-            self.min_size + draws.below(self.max_size - self.min_size),
-            np.minimum(widths, heights),
-        )
+        wanted = self.min_size + draws.below(self.max_size - self.min_size)
+        shorter = np.minimum(widths, heights)
         return wanted * widths // shorter, wanted * heights // shorter
 
 

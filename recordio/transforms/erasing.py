@@ -31,10 +31,8 @@ class RandomErasing(Transform):
 
     def __post_init__(self) -> None:
         self.p = arguments.probability(self.p)
-        self.scale, self.ratio = (
-            arguments.span(self.scale, "scale"),
-            arguments.span(self.ratio, "ratio", 1e-6),
-        )
+        self.scale = arguments.span(self.scale, "scale")
+        self.ratio = arguments.span(self.ratio, "ratio", 1e-6)
         if self.scale[1] > 1:
             raise ValueError(f"scale is a share of the image, at most 1, not {self.scale}")
         if not isinstance(self.value, str):

@@ -222,10 +222,8 @@ class RandomResizedCrop(_ToSize):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.scale, self.ratio = (
-            arguments.span(self.scale, "scale"),
-            arguments.span(self.ratio, "ratio", 1e-6),
-        )
+        self.scale = arguments.span(self.scale, "scale")
+        self.ratio = arguments.span(self.ratio, "ratio", 1e-6)
         self.interpolation = arguments.filter_names(self.interpolation)
 
     def apply(self, canvas: Canvas, draws: Draws) -> None:

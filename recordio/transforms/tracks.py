@@ -1,4 +1,4 @@
-"""What makes one output of each image: steps on images, then one conversion to floats, then steps on arrays."""
+"""What makes one output of each image: steps on images, one conversion to floats, and steps on arrays."""
 
 from dataclasses import replace
 from functools import partial

@@ -98,11 +98,9 @@ class CornerCrop(CenterCrop):
 
 def in_place_of_images(rows: Rows, images: dict[str, list[Images]]) -> Rows:
     """With a field for each view of each image field, such as "image[0]", ahead of the other fields."""
-    fields, columns, present = (
-        {},
-        {},
-        {name: there for name, there in rows.present.items() if name not in images},
-    )
+    fields = {}
+    columns = {}
+    present = {name: there for name, there in rows.present.items() if name not in images}
     for field, own in images.items():
         for number, column in enumerate(own):
             if (name := _view_name(field, number)) in rows.fields:

@@ -58,10 +58,8 @@ def info(
             "sampled": {},
             "notes": opening.notes,
         }
-        looked_at, tally = (
-            _sample_evenly(count, count if exact else _affordable(dataset)),
-            _Tally(dataset.kind),
-        )
+        looked_at = _sample_evenly(count, count if exact else _affordable(dataset))
+        tally = _Tally(dataset.kind)
         if isinstance(dataset, RecordSamples):
             facts |= _of_records(dataset)
             for payload in payloads(dataset.shards, dataset.in_whole(looked_at)):

@@ -130,10 +130,8 @@ def _write(
         ):
             raise FileExistsError(errno.EEXIST, "The dataset exists; ask to overwrite it", output)
     is_faces = dataset.kind == "faces"
-    keep_keys, advance = (
-        not is_faces and are_distinct([reader.keys]),
-        progress_counter(progress, len(dataset)),
-    )
+    keep_keys = not is_faces and are_distinct([reader.keys])
+    advance = progress_counter(progress, len(dataset))
     # Files cannot be renamed together, so each output is marked until the last is there.
     marks = [Path(output + UNFINISHED) for output in outputs if not is_url(output)]
     replaced = {output for output in outputs if overwrite or os.path.lexists(output)}

@@ -111,10 +111,8 @@ class CropToShape(Stretch):
     def apply(self, canvas: Canvas, draws: Draws) -> None:
         widths, heights = canvas.widths, canvas.heights
         _, height, width = self.p.data_shape
-        width, height = (
-            np.where(heights < height, width * heights / height, width),
-            np.minimum(height, heights),
-        )
+        width = np.where(heights < height, width * heights / height, width)
+        height = np.minimum(height, heights)
         width, height = np.minimum(width, widths), np.where(widths < width, height * widths / width, height)
         width, height = (np.maximum(1, side).astype(np.int64) for side in (width, height))
         centred = np.full(len(canvas), not self.anywhere)

@@ -44,10 +44,8 @@ class Samples:
         self._opening = Opening(allow_outside=allow_outside or not root)
         for _, _, path in rows:
             self._opening.check_inside(path, self._root)
-        self._ids, self._paths = (
-            np.array([row[0] for row in rows], np.uint64),
-            Texts.of(row[2] for row in rows),
-        )
+        self._ids = np.array([row[0] for row in rows], np.uint64)
+        self._paths = Texts.of(row[2] for row in rows)
         values = np.array([value for row in rows for value in row[1]], np.float32)
         self._labels = Ragged(values, [len(row[1]) for row in rows])
 

@@ -105,10 +105,8 @@ class Samplers:
         boxes, size = _objects(canvas), np.array([canvas.widths, canvas.heights])
         wanted = draws.chance(self._p.rand_crop_prob)
         trying, crops = wanted.copy(), np.repeat([[0.0], [0.0], [1.0], [1.0]], len(canvas), axis=1)
-        objects, kept = (
-            boxes.table[:, :4].T / np.tile(size, (2, 1))[:, boxes.owners],
-            np.ones(len(boxes.owners), bool),
-        )
+        objects = boxes.table[:, :4].T / np.tile(size, (2, 1))[:, boxes.owners]
+        kept = np.ones(len(boxes.owners), bool)
         for turn, samplers in enumerate(np.argsort(draws.bits(len(self._trials)), axis=0)):
             if not len(rows := np.flatnonzero(trying)):
                 break

@@ -119,11 +119,9 @@ class DetectionLabel(Array):
         column, widest = [], max(objects.shape[1] for objects in stored)
         for label, objects, scale in zip(values, stored, sizes[:, [1, 0, 1, 0]].astype(float), strict=True):
             boxes = np.zeros((len(objects), widest))
-            boxes[:, :4], boxes[:, 4], boxes[:, 5 : objects.shape[1]] = (
-                objects[:, 1:5] * scale,
-                objects[:, 0],
-                objects[:, 5:],
-            )
+            boxes[:, :4] = objects[:, 1:5] * scale
+            boxes[:, 4] = objects[:, 0]
+            boxes[:, 5 : objects.shape[1]] = objects[:, 5:]
             # Some lists pad with rows of -1.
             column.append((label, boxes[(objects[:, 0] >= 0) | (objects[:, 3] > objects[:, 1])]))
         return column

@@ -59,10 +59,8 @@ class _RecordsIter(SingleIter, LoaderIter):
         shuffle, seed = p.shuffle, p.seed
         if p.shuffle_chunk_size > 0 and not (p.shuffle or p.path_imgidx):
             records = (p.shuffle_chunk_size << 20) * len(samples.shards) // max(1, samples.shards.nbytes)
-            shuffle, seed = (
-                Chunks(max(1, records), 1, samples="sequential"),
-                seed ^ p.shuffle_chunk_seed << 32,
-            )
+            shuffle = Chunks(max(1, records), 1, samples="sequential")
+            seed ^= p.shuffle_chunk_seed << 32
         self.loader = load(
             transform=steps,
             shuffle=shuffle,

@@ -152,10 +152,8 @@ def _as_annotated(images: EncodedImages, stated: np.ndarray) -> Any:
         return images
     files, reasons = [EncodedImage(file) for file in images.files()], {}
     for row in odd:
-        (width, height), (header, parsed) = (
-            stated[row].tolist(),
-            headers.parse(files[row].data, upright=False),
-        )
+        width, height = stated[row].tolist()
+        header, parsed = headers.parse(files[row].data, upright=False)
         if (header.width, header.height) != (width, height):
             reasons[row] = (
                 f"its annotations are for an image of {width} x {height}, but it is {found.widths[row]} x "

@@ -63,11 +63,9 @@ def write_index(path: str, opening: Opening) -> tuple[str, int]:
 
 
 def _of_examples(files: list[File], indexes: list[Index], opening: Opening) -> Records:
-    path, used, examples = (
-        files[0].path,
-        index.usages(indexes),
-        sum(each.meta["examples"] for each in indexes),
-    )
+    path = files[0].path
+    used = index.usages(indexes)
+    examples = sum(each.meta["examples"] for each in indexes)
     if not used and any(file.size for file in files):
         raise RecordIOError(
             f"{path}: no record is an intact tf.train.Example. "

@@ -34,11 +34,9 @@ class Records(ShardedSource):
         return self.records["size"][positions].astype(np.int64) + framing.FRAME_BYTES
 
     def read(self, positions: np.ndarray, compiled: bool = False) -> Block:
-        records, which, sizes = (
-            self.records[positions],
-            self.file_numbers(positions),
-            self.stored_sizes(positions),
-        )
+        records = self.records[positions]
+        which = self.file_numbers(positions)
+        sizes = self.stored_sizes(positions)
         data, starts, _ = self.fetch(which, records["start"], sizes, compiled)
         block = Block(data, starts + framing.HEAD.size, sizes - framing.FRAME_BYTES)
         as_indexed = words(data)[starts + sizes - 4] == records["crc"]

@@ -69,10 +69,8 @@ def _towards(plane: Vector, size: Vector, base: Vector, factor: Vector) -> None:
 
 @inline
 def _total_gray(plane: Vector, step: Vector, size: Vector) -> Vector:
-    places, totals = (
-        [plane + step * channel for channel in range(3)],
-        Variable(constant(size, 0, np.int32, _RUN)),
-    )
+    places = [plane + step * channel for channel in range(3)]
+    totals = Variable(constant(size, 0, np.int32, _RUN))
     for place in places:
         store(place + size, constant(size, 0, np.uint8, _RUN))
     for at in loop(size, _RUN):
