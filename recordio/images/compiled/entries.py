@@ -26,9 +26,11 @@ from recordio.images.compiled.stages import (
     WORK_AREAS,
     coloured,
     finish,
+    is_only_cropped,
     next_area,
     spare_area,
     stored_region,
+    write_frame,
 )
 from recordio.jit import Record, entry, kernel
 
@@ -106,15 +108,16 @@ def _render_images(
             index = advance(state.decoder, frames)
         frame, job = frames[index], state.jobs[index]
         if frame.sound:
-            if job.kind == PIXELS:
-                read_strided(job.source, sources, jobs.PLACE, job.number)
-                planes = read_pixels(job, style.channels, next_area(staging))
-            else:
-                planes = coloured(staging, frame, job, style)
             column = min(job.number, targets.shape[1] - 1)
             read_strided(job.target, targets, 0, column)
             job.target.address += job.number * targets[4, column]
-            finish(staging, planes, job, style)
+            if job.kind == PIXELS:
+                read_strided(job.source, sources, jobs.PLACE, job.number)
+                finish(staging, read_pixels(job, style.channels, next_area(staging)), job, style)
+            elif is_only_cropped(job):
+                write_frame(staging, frame, job, style)
+            else:
+                finish(staging, coloured(staging, frame, job, style), job, style)
         done[job.number], frame.sets = frame.sound, 0
     finish_writes(waiting)
     return AREAS * area_size

@@ -39,20 +39,20 @@ def finish_writes(anything: Vector) -> None:
 
 
 @kernel
-def write(planes: Planes, target: Record, style: Record, flip_x: bool, flip_y: bool) -> None:
-    """Gray planes are repeated in each of the target's channels."""
+def write(planes: Planes, target: Record, top: int, style: Record, flip_x: bool, flip_y: bool) -> None:
+    """Fill the target from its row `top` on. Gray planes are repeated in each of its channels."""
     source, width, height, channels, pitch = planes
     next_row, next_channel, size = channels * pitch, pitch if channels > 1 else 0, style.itemsize
     if flip_y:
         source, next_row = source + (height - 1) * next_row, -next_row
     if width >= _RUN and style.channels == 3 and target.column == 3 * size and abs(target.channel) == size:
         for y in range(height):
-            row = target.address + y * target.row
+            row = target.address + (top + y) * target.row
             _write_pixels(row, target.channel < 0, source + y * next_row, next_channel, width, flip_x, style)
         return
     for c in range(style.channels):
         for y in range(height):
-            row = target.address + y * target.row + c * target.channel
+            row = target.address + (top + y) * target.row + c * target.channel
             _write_line(row, target.column, source + y * next_row + c * next_channel, width, flip_x, style, c)
 
 

@@ -32,7 +32,7 @@ def _store_pixels(at: Vector, total: Vector) -> None:
 
 
 @kernel
-def _convolve(target: int, source: int, pitch: int, width: int, lines: int, taps: int) -> None:
+def _convolve(target: int, source: int, pitch: int, width: int, lines: int, taps: int) -> int:
     """Make `lines` lines, each a weighted sum of source lines. What spills past one, the next overwrites."""
     for _ in range(lines):
         first, weights = source + i32(taps) * pitch, taps + 8
@@ -48,6 +48,7 @@ def _convolve(target: int, source: int, pitch: int, width: int, lines: int, taps
             _store_pixels(target + x, total)
             x += STRIP
         target += pitch
+    return taps
 
 
 @kernel
@@ -60,10 +61,11 @@ def prepare_axis(axis: Record, filter: int, spare: int) -> int:
 
 
 @kernel
-def resize_down(planes: Planes, height: int, area: int, taps: int) -> Planes:
+def resize_down(planes: Planes, height: int, area: int, taps: int) -> tuple[Planes, int]:
+    """The next `height` rows, and the taps of those that follow."""
     source, width, _, channels, pitch = planes
-    _convolve(area, source, channels * pitch, (channels - 1) * pitch + width, height, taps)
-    return Planes(area, width, height, channels, pitch)
+    taps = _convolve(area, source, channels * pitch, (channels - 1) * pitch + width, height, taps)
+    return Planes(area, width, height, channels, pitch), taps
 
 
 @kernel

@@ -32,12 +32,11 @@ DC_MARK = 0xC000  # Added to a DC difference, to tell it from a name and from an
 
 _MAX_LEAD_RUN = 3  # Zeros before a lead.
 
-_DEFINITIONS = 2 * (17 + 256)
+_DEFINITION = 17 + 256  # The most bytes that a DHT table has.
 CODEBOOK = record(
     "victim",  # The set that was replaced last.
     entries=(np.int64, _NAMES + ((1 + 2 * _SETS * _SUBTABLES) << LONG_BITS)),
-    definitions=(np.uint8, (_SETS, _DEFINITIONS)),  # The bytes that each set was built from.
-    wanted=(np.uint8, _DEFINITIONS),
+    definitions=(np.uint8, (_SETS, 2, _DEFINITION)),  # The bytes that each set was built from.
 )
 SUBTABLES_AT = 8 * _NAMES
 
@@ -58,40 +57,44 @@ def _fill(at: int, count: int, entry: int) -> None:
             _set_four(at + 8 * index, entry)
 
 
+@inline
+def _count_codes(definition: Vector) -> Vector:
+    counts = load(definition + 1, np.uint8, 16).astype(np.uint16)
+    while counts.lanes > 1:
+        counts = counts[: counts.lanes // 2] + counts[counts.lanes // 2 :]
+    return counts.astype(np.int64)
+
+
 @kernel
-def _append(target: int, definition: int) -> int:
-    size = 17
-    for length in range(1, 17):
-        size += u8(definition + length)
-    for at in range(size):
-        set_u8(target + at, u8(definition + at))
-    return target + size
+def _is_same(known: int, definition: int) -> bool:
+    """Whether two DHT tables have the same bytes. None past the end of `definition` is read."""
+    size = 17 + _count_codes(definition)
+    for at in range(0, size - 8, 8):
+        if i64(known + at) != i64(definition + at):
+            return False
+    return i64(known + size - 8) == i64(definition + size - 8)
 
 
 @kernel
 def find_set(codebook: Record, dc_codes: int, ac_codes: int, in_use: int) -> int:
     """The set that two DHT tables define, or -1 to decline. `in_use` has a bit for each that must stay."""
-    wanted = address(codebook.wanted)
-    middle = _append(wanted, dc_codes)
-    size = _append(middle, ac_codes) - wanted
     for number in range(_SETS):
-        known, same = address(codebook.definitions) + number * _DEFINITIONS, 0
-        while same < size and u8(known + same) == u8(wanted + same):
-            same += 1
-        if same == size:
+        known = address(codebook.definitions) + number * 2 * _DEFINITION
+        if _is_same(known + _DEFINITION, ac_codes) and _is_same(known, dc_codes):
             return number
     for _ in range(_SETS):
         number = codebook.victim = (codebook.victim + 1) % _SETS
         if not in_use >> number & 1:
             entries, name = address(codebook.entries), number * _SET + _FIRST_SET
-            known = address(codebook.definitions) + number * _DEFINITIONS
-            set_u8(known, 0xFF)  # Marks the set as unbuilt: no table's definition begins with this.
+            known = address(codebook.definitions) + number * 2 * _DEFINITION
+            set_u8(known + _DEFINITION, 0xFF)  # Marks the set as unbuilt: no definition begins with this.
             for half in range(2):
-                subtable = (2 * number + half) * _SUBTABLES
-                if not _build(entries, name + half * _AC, subtable, middle if half else wanted):
+                definition, subtable = ac_codes if half else dc_codes, (2 * number + half) * _SUBTABLES
+                if not _build(entries, name + half * _AC, subtable, definition):
                     return -1
+                for at in range(17 + _count_codes(definition)):
+                    set_u8(known + half * _DEFINITION + at, u8(definition + at))
             _pair_up(entries + 8 * (name + _AC_PAIRS), entries + 8 * (name + _AC))
-            _append(_append(known, wanted), middle)
             return number
     return -1
 

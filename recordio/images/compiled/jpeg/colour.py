@@ -1,68 +1,91 @@
 """libjpeg's "fancy" chroma upsampling and its YCbCr to RGB, a row at a time."""
 
+from functools import reduce
+from operator import add
+
 import numpy as np
 
 from recordio.images.compiled.memory import set_u8, u8
-from recordio.images.compiled.planes import Planes, new_planes
-from recordio.images.compiled.vectors import Vector, inline, load, store, to_bytes
-from recordio.jit import Record, kernel
+from recordio.images.compiled.planes import Planes
+from recordio.images.compiled.vectors import Vector, concatenate, inline, load, store
+from recordio.jit import Record, inlined_kernel, kernel
 
-_RUN = 32  # Pixels at a time.
-
-
-def _blend(near: Vector, far: Vector) -> Vector:
-    return 3 * load(near, np.uint8, _RUN).astype(np.uint16) + load(far, np.uint8, _RUN)
+# Pixels at a time. They are held as int16, the even ones and then the odd ones, which takes no shuffles.
+_RUN = 64
+_HALF = _RUN // 2
 
 
 @inline
-def _double_down(target: Vector, near: Vector, far: Vector, bias: Vector) -> None:
-    store(target, (_blend(near, far) + bias >> 2).astype(np.uint8))
+def _load_run(line: Vector) -> Vector:
+    couples = load(line, np.uint16, _HALF)
+    return concatenate([couples & 0xFF, couples >> 8]).astype(np.int16)
+
+
+def _store_run(line: Vector, pixels: Vector) -> None:
+    store(line, pixels[:_HALF] | pixels[_HALF:] << 8)
 
 
 @inline
-def _double_across(target: Vector, near: Vector, far: Vector, even_bias: Vector, odd_bias: Vector) -> None:
-    """The two pixels that lie between each sample and the one before, of which the first is odd."""
-    before, sample = _blend(near - 1, far - 1), _blend(near, far)
-    odd, even = 3 * before + sample + odd_bias >> 4, 3 * sample + before + even_bias >> 4
-    store(target, odd | even << 8)
+def _double_down(near: Vector, far: Vector, bias: Vector) -> Vector:
+    return 3 * _load_run(near) + _load_run(far) + bias >> 2
 
 
-def _to_rgb(luma: Vector, blue: Vector, red: Vector) -> list[Vector]:
-    y, cb, cr = (load(line, np.uint8, _RUN).astype(np.int32) for line in (luma, blue, red))
-    y, cb, cr = (y << 16) + (1 << 15), cb - 128, cr - 128
-    return [to_bytes(value, 16) for value in (y + 91881 * cr, y - 22554 * cb - 46802 * cr, y + 116130 * cb)]
+@inline
+def _double_across(near: Vector, far: Vector, even_bias: Vector, odd_bias: Vector) -> Vector:
+    before, sample, after = (
+        3 * load(near + at, np.uint8, _HALF).astype(np.int16) + load(far + at, np.uint8, _HALF)
+        for at in (-1, 0, 1)
+    )
+    return concatenate([3 * sample + before + even_bias, 3 * sample + after + odd_bias]) >> 4
+
+
+def _rounded_sum(*terms: tuple[Vector, int]) -> Vector:
+    """The sum of `samples * weight / 65536`, exactly, in 16 bits: a weight's two bytes are taken apart."""
+    high = reduce(add, (samples * (weight + 128 >> 8) for samples, weight in terms))
+    low = reduce(add, (samples * ((weight + 128 & 0xFF) - 128) for samples, weight in terms))
+    return high + (low >> 8) + 128 >> 8
+
+
+def _to_rgb(y: Vector, blue: Vector, red: Vector) -> list[Vector]:
+    cb, cr = blue - 128, red - 128
+    # libjpeg's weights, less the whole numbers that would overflow.
+    r = y + cr + _rounded_sum((cr, 91881 - 65536))
+    g = y - cr + _rounded_sum((cb, -22554), (cr, 65536 - 46802))
+    b = y + 2 * cb + _rounded_sum((cb, 116130 - 2 * 65536))
+    return [channel.clip(0, 255) for channel in (r, g, b)]
 
 
 @inline
 def _write_rgb(target: Vector, pitch: Vector, luma: Vector, blue: Vector, red: Vector) -> None:
     for channel, pixels in enumerate(_to_rgb(luma, blue, red)):
-        store(target + pitch * channel, pixels)
+        _store_run(target + pitch * channel, pixels)
 
 
 @inline
 def _write_gray(target: Vector, luma: Vector, blue: Vector, red: Vector) -> None:
     """Pillow makes gray from RGB, which is not quite the luma."""
     r, g, b = (channel.astype(np.int32) for channel in _to_rgb(luma, blue, red))
-    store(target, (19595 * r + 38470 * g + 7471 * b + (1 << 15) >> 16).astype(np.uint8))
+    _store_run(target, (19595 * r + 38470 * g + 7471 * b + (1 << 15) >> 16).astype(np.int16))
 
 
-@kernel
-def _chroma_row(chroma: Record, y: int, left: int, width: int, buffer: int) -> int:
-    """The address of `width` samples of row `y` at full resolution, made in `buffer` if need be."""
-    row = y >> chroma.halved_down
-    near = far = chroma.origin + row * chroma.pitch + (left >> chroma.halved_across)
+@inlined_kernel
+def _chroma_row(chroma: Record, y: int) -> tuple[int, int, int, int, int]:
+    """For row `y` of pixels: the nearer and the farther line of samples, and how to upsample them."""
+    near = far = chroma.origin + (y >> chroma.halved_down) * chroma.pitch
     if chroma.halved_down and 0 < y < 2 * chroma.height - 1:
         far += chroma.pitch if y & 1 else -chroma.pitch
-    if chroma.halved_across:
-        even_bias, odd_bias = (8, 7) if chroma.halved_down else (4, 8)
-        for x in range(0, width // 2 + 2, _RUN):
-            _double_across(buffer + 2 * x, near + x, far + x, even_bias, odd_bias)
-        return buffer + 1 + (left & 1)
-    if chroma.halved_down:
-        for x in range(0, width, _RUN):
-            _double_down(buffer + x, near + x, far + x, 1 + (y & 1))
-        return buffer
-    return near
+    return near, far, chroma.halved_across, chroma.halved_down, y & 1
+
+
+@inlined_kernel
+def _upsampled(row: tuple[int, int, int, int, int], x: int) -> Vector:
+    """A run of chroma at full resolution. `x` is even."""
+    near, far, halved_across, halved_down, is_odd_row = row
+    if halved_across:
+        return _double_across(near + (x >> 1), far + (x >> 1), 4 + 4 * halved_down, 8 - halved_down)
+    if halved_down:
+        return _double_down(near + x, far + x, 1 + is_odd_row)
+    return _load_run(near + x)
 
 
 @kernel
@@ -83,18 +106,21 @@ def extend_chroma(frame: Record) -> None:
 def convert(frame: Record, first_row: int, height: int, channels: int, area: int) -> Planes:
     """Some rows of the frame's region as RGB or gray. A gray image stays one plane, where it is."""
     left, top, width, luma = frame.left, frame.top + first_row, frame.width, frame.components[0]
-    first = luma.origin + top * luma.pitch + left
     if frame.header.components == 1:
-        return Planes(first, width, height, frame.header.components, luma.pitch)
-    buffer_size = (width + 191) & -64  # Two rows of chroma come first in the area.
-    planes = new_planes(area + 2 * buffer_size, width, height, channels)
+        return Planes(
+            luma.origin + top * luma.pitch + left, width, height, frame.header.components, luma.pitch
+        )
+    start, stop = left & -2, left + width
+    pitch = stop - start + _RUN - 1 & -_RUN
     for y in range(height):
-        blue = _chroma_row(frame.components[1], top + y, left, width, area)
-        red = _chroma_row(frame.components[2], top + y, left, width, area + buffer_size)
-        line, target = first + y * luma.pitch, planes.address + y * channels * planes.pitch
-        for x in range(0, width, _RUN):
+        blues, reds = _chroma_row(frame.components[1], top + y), _chroma_row(frame.components[2], top + y)
+        line, target = luma.origin + (top + y) * luma.pitch, area + y * channels * pitch - start
+        x = start
+        while x < stop:
+            blue, red = _upsampled(blues, x), _upsampled(reds, x)
             if channels == 3:
-                _write_rgb(target + x, planes.pitch, line + x, blue + x, red + x)
+                _write_rgb(target + x, pitch, _load_run(line + x), blue, red)
             else:
-                _write_gray(target + x, line + x, blue + x, red + x)
-    return planes
+                _write_gray(target + x, _load_run(line + x), blue, red)
+            x += _RUN
+    return Planes(area + left - start, width, height, channels, pitch)
