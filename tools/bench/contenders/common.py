@@ -74,18 +74,21 @@ class ImageEpoch:
             return sum(map(self._size, self._batches))
         import numpy as np
 
-        thumbnails = []
+        # Only a few numbers are kept of each image, so that the check adds nothing to the peak memory.
+        means, deviations = [], []
         for batch in self._batches:
             images = np.asarray(self._images_of(batch))[: self._size(batch)]
             images = images if images.shape[1] == 3 else images.transpose(0, 3, 1, 2)
-            step = max(1, images.shape[2] // 8)
-            thumbnails.append(images[:, :, step // 2 :: step, step // 2 :: step].astype(np.float64))
-        seen = np.concatenate(thumbnails)
+            form, step = f"{images.dtype}{list(images.shape[1:])}", max(1, images.shape[2] // 8)
+            thumbnails = images[:, :, step // 2 :: step, step // 2 :: step].astype(np.float64)
+            means.append(thumbnails.mean((2, 3)))
+            deviations.append(thumbnails.std((2, 3)))
+        seen = np.concatenate(means)
         self.look = {
-            "form": f"{images.dtype}{list(images.shape[1:])}",
+            "form": form,
             "count": len(seen),
             # Of each channel; then how much each image varies in itself, and how much they differ.
-            "levels": [*seen.mean((0, 2, 3)).tolist(), seen.std((2, 3)).mean(), seen.mean((1, 2, 3)).std()],
+            "levels": [*seen.mean(0).tolist(), np.concatenate(deviations).mean(), seen.mean(1).std()],
         }
         return len(seen)
 

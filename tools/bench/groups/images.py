@@ -56,8 +56,8 @@ recordio antialiases, and gives Pillow's pixels. Most peers do less, which favou
 | FFCV | Antialiasing and the move to NCHW. It reads its own format, converted beforehand |
 | TurboLoader | Antialiasing, switched off; the crop of `eval`; the mirror of `face`. It reads a tar file |
 
-Peak memory is resident memory, which includes the input for the peers that map it, and for every
-contender the thumbnails by which its output is checked. A process that has to compile the kernels holds more.
+Peak memory is resident memory, which includes the input for the peers that map it. A process that has to
+compile the kernels holds more.
 """,
     [
         *(
