@@ -22,7 +22,8 @@ class DetectionCollate(NoOpCollate):
 
     Boxes are corners in pixels, and one with no area is dropped with all that belongs to it. `labels` names
     the field of classes, if that is not "labels", "classes" or "label". torchvision keeps the label 0 for the
-    background, so `label_offset` is added: by default 1 for the `detection` kind, and 0 for others.
+    background, so `label_offset` is added: by default 1 to a field called "classes", as COCO, YOLO, VOC
+    and the `detection` kind give it, and 0 to others.
     """
 
     labels: str | None = None
@@ -42,7 +43,7 @@ class DetectionCollate(NoOpCollate):
         if labels := self._labels_name(rows):
             roles["labels"] = labels
         counts = [name for name, field in rows.fields.items() if isinstance(field, BoxCount)]
-        offset = int(bool(counts)) if self.label_offset is None else self.label_offset
+        offset = int(labels == "classes") if self.label_offset is None else self.label_offset
         others = [name for name in rows.columns if name not in (*images, *counts, *roles.values())]
         names = dict(zip(others, others, strict=True)) | roles
         targets = [_target(rows, row, names, offset) for row in range(len(rows))]

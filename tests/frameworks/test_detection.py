@@ -72,6 +72,11 @@ def test_the_detection_kinds_classes_make_room_for_the_background(tmp_path):
     assert targets[0].keys() == {"boxes", "labels"} and targets[0]["boxes"][1].tolist() == [20, 10, 40, 20]
 
 
+def test_classes_make_room_for_the_background_beside_masks_too(tmp_path):
+    ((_, targets),) = Loader(objects(tmp_path / "a.rec", labels="classes"), collate=DetectionCollate())
+    assert targets[2]["labels"].tolist() == [2, 3]
+
+
 def test_what_is_not_plain_is_asked_for(tmp_path):
     path = objects(tmp_path / "a.rec", labels="category")
     with pytest.raises(ValueError, match=r"DetectionCollate\(labels="):
