@@ -11,7 +11,7 @@ import numpy as np
 
 from recordio.errors import CorruptRecordError
 from recordio.records.decimals import format_pairs, parse_pairs
-from recordio.records.keys import Key, Keys, TextKeys, int_keys, key_text
+from recordio.records.keys import Key, Keys, RangeKeys, TextKeys, int_keys, is_run, key_text
 from recordio.storage.files import File
 from recordio.tables import Table, TableError, has_no_number, without_decimals
 
@@ -23,6 +23,7 @@ _ROUNDED = re.compile(r"-?\d[.,]\d+E\+\d+")
 _EXACT_LINE = re.compile(r"([^\t]*[^\t ])\t([0-9]+)")
 _LEGIBLE = re.compile(r"^ *(-?[0-9]{1,18})(?:\t([0-9]{1,18}) *$|\t| *$)", re.MULTILINE)
 _MOST_TITLES = 10
+_KEYS_A_STEP = 1 << 16
 
 
 def format_lines(keys: np.ndarray | Sequence[Key], offsets: np.ndarray) -> bytes:
@@ -79,6 +80,7 @@ class _Parser:
         self.table = Table(file.path, self._is_title, stream=stream, encoding="utf-8-sig", comments=False)
         # Arrays grow in place, where joining pieces would double the peak.
         self.offsets, self.numbers = array("q"), array("q")
+        self.run = range(0)  # All the keys, for as long as they count up by one. Then they go to `numbers`.
         self.text: list[bytes] = []  # All the keys, once one is not an int64.
 
     def add(self, block: str) -> None:
@@ -103,11 +105,13 @@ class _Parser:
                 return self._add_numbers(np.array(list(map(int, keys)), np.int64))
             except OverflowError:
                 pass
-        self.text = self.text or [key_text(self.numbers)]
+        self.text = self.text or [key_text(self.run or self.numbers)]
         self.text.append(text)
 
     def finish(self) -> tuple[Keys, np.ndarray]:
         offsets = np.frombuffer(self.offsets, np.int64)
+        if not self.text and self.run:
+            return RangeKeys(self.run.start, len(self.run)), offsets
         if not self.text:
             return int_keys(np.frombuffer(self.numbers, np.int64)), offsets
         text = b"".join(self.text)
@@ -119,9 +123,17 @@ class _Parser:
         return keys, offsets
 
     def _add_numbers(self, keys: np.ndarray) -> None:
+        if not len(keys):
+            return
+        first = self.run.start if self.run else int(keys[0])
         if self.text:
             self.text.append(key_text(keys.tolist()))
+        elif not self.numbers and is_run(keys, first + len(self.run)):
+            self.run = range(first, int(keys[-1]) + 1)
         else:
+            while part := self.run[:_KEYS_A_STEP]:
+                self.numbers.frombytes((np.arange(len(part)) + part.start).tobytes())
+                self.run = self.run[_KEYS_A_STEP:]
             self.numbers.frombytes(keys.view(np.uint8).data)
 
     def _is_title(self, line: str) -> bool:

@@ -9,9 +9,11 @@ from hypothesis import strategies as st
 
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.decimals import format_pairs, parse_pairs
+from recordio.records.idx import read_idx
 from recordio.records.keys import sorted_rows
 from recordio.records.reader import Reader
 from recordio.records.shards import Shards
+from recordio.storage.files import open_file
 from tests.records.support import payloads, write
 
 RECORDS = payloads(30)
@@ -152,6 +154,14 @@ def test_a_repeated_key_is_listed_twice_and_finds_the_later_record(path, key):
     reader = Reader(path)
     assert len(reader.keys) == 3
     assert {reader.get(key) for _ in range(20)} == {RECORDS[-1]}  # Before and after a lookup table is made.
+
+
+@pytest.mark.parametrize("last", [70_001, 0, "x"])
+def test_a_long_run_of_keys_may_end_in_any_other(tmp_path, last):
+    keys = [*range(1, 70_001), last]
+    (tmp_path / "a.idx").write_text("".join(f"{key}\t{8 * at}\n" for at, key in enumerate(keys)))
+    found, offsets = read_idx(open_file(tmp_path / "a.idx"))
+    assert list(found) == list(map(type(last), keys)) and offsets[-1] == 8 * 70_000
 
 
 def test_keys_that_look_like_quotes_or_comments_survive_an_untidy_index(tmp_path):
