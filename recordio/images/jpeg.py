@@ -1,6 +1,7 @@
 """A JPEG's segments. The kernels compile `segment_at` and `frame_at`, so those keep to what Numba takes."""
 
 import re
+import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,9 @@ EXIF, XMP = b"Exif\0\0", b"http://ns.adobe.com/xap/1.0/\0"
 _FRAMES = set(range(0xC0, 0xD0)) - {DHT, 0xC8, 0xCC}
 # What libjpeg would stop at. It passes over anything else, in a scan or between segments.
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_CODES = {code for code in range(0xFF00, 0x10000) if _MARKER.match(code.to_bytes(2))}
+_NEEDED = {APP1, SOS, EOI, *_FRAMES}
+_code_and_length = struct.Struct(">HH").unpack_from
 
 
 class Jpeg(NamedTuple):
@@ -81,17 +85,25 @@ def without_metadata(data: bytes, jpeg: Jpeg) -> bytes:
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """Each whole segment, to the end of the first image."""
-    at, scanned = 2, False
+    """Each whole frame, scan header and APP1, to the end of the first image."""
+    at, scanned, size = 2, False, len(data)
     for _ in range(limits.MAX_IMAGE_PIECES):
-        if not (found := _MARKER.search(data, at)):
+        if at + 4 > size:
             return
-        marker, body, end = segment_at(data, found.start())
-        if marker == EOI and not scanned:  # The end of a set of tables, which an image may follow.
-            at = found.end()
+        code, length = _code_and_length(data, at)
+        if code not in _CODES:
+            if not (found := _MARKER.search(data, at, size - 2)):
+                return
+            code, length = _code_and_length(data, at := found.start())
+        marker, body = code & 0xFF, at + 4
+        at = body + length - 2 if length > 2 else body
+        if marker not in _NEEDED:
             continue
-        if marker in (0, EOI) or end > len(data):
+        if marker == EOI and not scanned:  # The end of a set of tables, which an image may follow.
+            at = body - 2
+        elif marker == EOI or at > size:
             return
-        at, scanned = max(body, end), scanned or marker == SOS
-        yield marker, body, at
+        else:
+            scanned = scanned or marker == SOS
+            yield marker, body, at
     require_within(limits.MAX_IMAGE_PIECES + 1, limits.MAX_IMAGE_PIECES, "segments")
