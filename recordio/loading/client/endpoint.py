@@ -9,7 +9,7 @@ import ssl
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -22,8 +22,6 @@ from recordio.loading.client.settings import Service
 
 _MAX_ERROR_BYTES = 1 << 16
 _BAD_GATEWAY = 502
-# urllib3's `readinto` copies from a temporary, which at this size stays in the CPU's cache.
-_CHUNK_BYTES = 1 << 18
 # How soon a thread that waits for a reply notices that its loader was closed.
 _POLL_SECONDS = 0.1
 
@@ -57,7 +55,11 @@ class Endpoint:
         with self._request("POST", path, b"".join(wire.frame(request)), timeout) as reply:
             if reply.status == 200 and reply.headers.get("Content-Type") == wire.MEDIA_TYPE:
                 size = reply.length_remaining or 0
-                return wire.read_frame(partial(_read_into, reply), size, size, empty)
+                # Not urllib3's `readinto`, which would copy every byte once more.
+                body = cast(_Connection, reply.connection).response
+                value = wire.read_frame(body.readinto, size, size, empty)
+                reply.release_conn()
+                return value
             error = wire.error_from_reply(reply.read(_MAX_ERROR_BYTES), self.url)
         if error is None:
             # A proxy may answer for a replica that it has lost, so another try may do better.
@@ -83,7 +85,7 @@ class Endpoint:
         self, method: str, path: str, body: bytes | None, timeout: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
         try:
-            # A reply that is read to its end returns its connection to the pool. Any other closes it.
+            # A reply that is read to its end, or released, leaves its connection in the pool.
             with self._pool.urlopen(
                 method,
                 self._prefix + path,
@@ -130,9 +132,15 @@ class _Response(http.client.HTTPResponse):
         self.fp = io.BufferedReader(_DeadlineReader(sock, self.fp))
 
 
+class _Connection(urllib3.connection.HTTPConnection):
+    def response_class(self, *arguments: Any, **options: Any) -> _Response:  # type: ignore[override]
+        """Keeps the standard library's response, which urllib3 wraps."""
+        self.response = _Response(*arguments, **options)
+        return self.response
+
+
 class _Pool(urllib3.HTTPConnectionPool):
-    class ConnectionCls(urllib3.connection.HTTPConnection):
-        response_class = _Response
+    ConnectionCls = _Connection
 
     @staticmethod
     def QueueCls(maxsize: int) -> Any:  # type: ignore[override]
@@ -141,12 +149,8 @@ class _Pool(urllib3.HTTPConnectionPool):
 
 
 class _SecurePool(urllib3.HTTPSConnectionPool, _Pool):
-    class ConnectionCls(urllib3.connection.HTTPSConnection):
-        response_class = _Response
-
-
-def _read_into(reply: urllib3.BaseHTTPResponse, buffer: Any) -> int:
-    return sum(reply.readinto(buffer[at : at + _CHUNK_BYTES]) for at in range(0, len(buffer), _CHUNK_BYTES))
+    class ConnectionCls(urllib3.connection.HTTPSConnection, _Connection):
+        pass
 
 
 def _as_os_error(error: Exception) -> OSError:

@@ -1,4 +1,4 @@
-"""A source of batches that asks servers for drafts, and finishes them as a local loader would."""
+"""A source of batches that asks servers for rendered steps, and collates them as a local loader would."""
 
 import os
 import time
