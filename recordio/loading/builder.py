@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, count, islice, pairwise
+from itertools import count, islice, pairwise
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -19,6 +19,7 @@ from recordio.images import kernels
 from recordio.loading.collate import Stack
 from recordio.loading.collator import RenderedStep
 from recordio.loading.dataset import Dataset
+from recordio.loading.dealing import Dealer, deal, dealing_ahead
 from recordio.loading.options import Options
 from recordio.loading.plan import Plan
 from recordio.loading.prefetch import PREFETCH_BYTES, Run
@@ -46,6 +47,7 @@ class Pace:
     compiled: bool
     pieces: int
     ahead: ReadAhead
+    dealer: Dealer | None = None
 
 
 class BatchBuilder:
@@ -94,6 +96,8 @@ class BatchBuilder:
         steps_a_job = max(1, min(steps_a_job, all_steps // (2 * threads)))
         jobs = min(threads + 1, max(2, PREFETCH_BYTES // max(1, steps_a_job * batch_size * (stored + made))))
         pace = self.pace(steps, pieces=math.ceil(threads / max(1, min(jobs, all_steps))))
+        if not isinstance(self.epochs[epoch].order, Chunked):  # Which keeps only its latest window's shuffle.
+            pace = replace(pace, dealer=dealing_ahead(self.epochs[epoch], steps))
         return Run(partial(self.render, pace, epoch), steps_a_job, threads, jobs, pace.ahead.close)
 
     def pace(self, steps: range | None, pieces: int) -> Pace:
@@ -120,16 +124,16 @@ class BatchBuilder:
         return [made[step] for step in steps]
 
     def _render(self, pace: Pace, plan: Plan, epoch: int, steps: Sequence[int]) -> list[RenderedStep]:
-        slotted = list(map(self.schedule_of(epoch).slots, steps))
-        slots = np.fromiter(chain.from_iterable(chain.from_iterable(slotted)), np.int64)
-        positions = self._positions(epoch, slots)
+        dealt = pace.dealer(steps) if pace.dealer else deal(self.epochs[epoch], steps)
+        slots = np.concatenate([step.slots for step in dealt])
+        positions = np.concatenate([step.positions for step in dealt])
         # Jobs are sized by the mean record, and these may be far larger.
         if len(steps) > 1 and self.source.stored_sizes(positions).sum() > 2 * _JOB_BYTES:
             return [made for step in steps for made in self._render(pace, plan, epoch, [step])]
         try:
             rows = self._load(pace, plan, epoch, slots, positions)
         except DamagedRows:
-            return [self._around_damage(pace, plan, epoch, real, filler) for real, filler in slotted]
+            return [self._around_damage(pace, plan, epoch, step.real, step.filler) for step in dealt]
         except (OSError, MemoryError, RecordIOError):
             raise
         except Exception as error:
@@ -137,13 +141,10 @@ class BatchBuilder:
                 self._name_the_sample(error, pace, plan, epoch, slots)
             raise
         made, first = [], 0
-        for real, filler in slotted:
-            own = slice(first, first := first + len(real) + len(filler))
-            made.append(
-                self._step(
-                    rows[own] if len(steps) > 1 else rows, epoch, slots[own], positions[own], len(filler)
-                )
-            )
+        for step in dealt:
+            own = slice(first, first := first + len(step.slots))
+            own_rows = rows[own] if len(steps) > 1 else rows
+            made.append(self._step(own_rows, epoch, slots[own], positions[own], len(step.filler)))
         return made
 
     def close(self) -> None:
@@ -155,10 +156,6 @@ class BatchBuilder:
         if filler:
             rows.filler, positions[-filler:] = filler, len(self.source)
         return RenderedStep(rows, epoch, slots, positions)
-
-    def _positions(self, epoch: int, slots: np.ndarray) -> np.ndarray:
-        schedule, order = self.epochs[epoch]
-        return order[slots % schedule.size]
 
     def _load(
         self,
@@ -190,7 +187,7 @@ class BatchBuilder:
     ) -> None:
         """Note the first sample that fails alone in the same way, as a user's function cannot name it."""
         for slot in slots[:, None]:
-            position = self._positions(epoch, slot)
+            position = self.epochs[epoch].positions(slot)
             try:
                 self._load(pace, plan, epoch, slot, position)
             except Exception as again:
@@ -202,7 +199,7 @@ class BatchBuilder:
         """Load one step again and again, each time with more filler in place of what proved damaged."""
         damaged: dict[int, str] = {}
         tried: set[int] = set()
-        own = dict(zip(real, self._positions(epoch, np.array(real, np.int64)).tolist(), strict=True))
+        own = dict(zip(real, self.epochs[epoch].positions(np.array(real, np.int64)).tolist(), strict=True))
         while True:
             good = [slot for slot, position in own.items() if position not in damaged]
             skipped = [self.source.damage(at, damaged[at]) for at in own.values() if at in damaged]
@@ -210,7 +207,7 @@ class BatchBuilder:
                 raise skipped[0]
             missing = len(real) + len(filler) - len(good)
             slots = np.array([*good, *islice(self._spare_slots(epoch, filler.start, damaged), missing)])
-            positions = self._positions(epoch, slots)
+            positions = self.epochs[epoch].positions(slots)
             try:
                 rows = self._load(pace, plan, epoch, slots, positions, tried)
             except DamagedRows as damage:
@@ -226,7 +223,7 @@ class BatchBuilder:
         """Filler slots whose samples are not known to be damaged."""
         passed_over = 0
         for slot in count(first):
-            position = int(self._positions(epoch, np.array([slot]))[0])
+            position = int(self.epochs[epoch].positions(np.array([slot]))[0])
             passed_over = passed_over + 1 if position in damaged else 0
             if not passed_over:
                 yield slot

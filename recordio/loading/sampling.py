@@ -22,6 +22,10 @@ class Epoch(NamedTuple):
     schedule: Schedule
     order: Order
 
+    def positions(self, slots: np.ndarray) -> np.ndarray:
+        """The sample in each slot. Filler slots, which lie past the end, begin the order again."""
+        return self.order[slots % self.schedule.size]
+
 
 class Epochs:
     """What all epochs share is read when this is made, and what cannot work is refused then."""
