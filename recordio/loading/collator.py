@@ -75,6 +75,7 @@ class Collator:
             lengths=lengths,
             present=rows.present,
             form=form,
+            fields=rows.fields,
         )
 
     def _cast_labels(self, labels: np.ndarray) -> np.ndarray:
