@@ -17,7 +17,8 @@ from recordio.images import headers
 from recordio.randomness import Draws
 from recordio.transforms import fills
 from recordio.transforms.base import Transform
-from recordio.transforms.canvas import Canvas, Numbers, as_pillow
+from recordio.transforms.canvas import Canvas, Numbers
+from recordio.transforms.forms import as_pillow
 
 # What is done to one image: each function in turn, with its further arguments.
 Calls = list[tuple[Callable[..., Any], Sequence[Any]]]
