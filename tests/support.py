@@ -22,7 +22,7 @@ needs_photos = pytest.mark.skipif(
 needs_images = pytest.mark.skipif(
     not IMAGES.is_dir(), reason="RECORDIO_IMAGES names no folder of test images"
 )
-needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's signals, limits or special files")
+needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's forks, signals, limits or files")
 
 
 def picture(seed, width=40, height=30):

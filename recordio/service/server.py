@@ -1,5 +1,6 @@
 """Runs the application on uvicorn, until it is told to stop."""
 
+import errno
 import signal
 import socket
 from collections.abc import Callable, Iterable
@@ -36,7 +37,7 @@ def run(
             )
         allowed_hosts = [*allowed_hosts, socket.gethostname()]
     app = create_app(folder, token=token, allowed_hosts=[host, *allowed_hosts], **options)
-    with socket.create_server(address, family=family, backlog=_BACKLOG) as listener:
+    with _listen(address, family) as listener:
         server = Server(
             app,
             listener,
@@ -56,3 +57,13 @@ def run(
         shown = f"[{host}]" if ":" in host else host
         announce(f"{'https' if certificate else 'http'}://{shown}:{listener.getsockname()[1]}")
         server.run()
+
+
+def _listen(address: Any, family: socket.AddressFamily) -> socket.socket:
+    try:
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        reason = "this port is in use. Choose another with --port, or 0 for a free one"
+        raise OSError(error.errno, reason, f"{address[0]}:{address[1]}") from None

@@ -5,11 +5,12 @@ import sys
 from typing import Any, cast
 
 import numpy as np
-from numba import carray, types
+from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from recordio.jit import entry, inlined_kernel
+from recordio.jit import entry
 
 _advise: Any = types.ExternalFunction(
     "posix_fadvise", types.intc(types.intc, types.int64, types.int64, types.intc)
@@ -18,26 +19,23 @@ _CAN_ADVISE = hasattr(os, "posix_fadvise")
 _WILL_NEED = getattr(os, "POSIX_FADV_WILLNEED", 0)
 
 if sys.platform == "win32":
-    _ReadFile: Any = types.ExternalFunction(
-        "ReadFile", types.intc(types.intp, types.uintp, types.uint32, types.uintp, types.uintp)
-    )
 
     @cast(Any, intrinsic)
-    def _stack_words(typing: Any) -> Any:
-        """Room for an OVERLAPPED, which is four words, and a count."""
+    def _pread(typing: Any, handle: Any, address: Any, size: Any, offset: Any) -> Any:
+        """As POSIX's, by `ReadFile`. That takes the offset in an OVERLAPPED, as the third of four words."""
 
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            return cgutils.alloca_once(builder, context.get_value_type(types.int64), 5)
+            handle, address, size, offset = arguments
+            word, half = ir.IntType(64), ir.IntType(32)
+            words = ir.ArrayType(word, 4)
+            place = cgutils.alloca_once_value(builder, builder.insert_value(words([0] * 4), offset, 2))
+            count = cgutils.alloca_once_value(builder, half(0))
+            type = ir.FunctionType(half, [word, word, half, count.type, place.type])
+            read_file = cgutils.get_or_insert_function(builder.module, type, "ReadFile")
+            builder.call(read_file, [handle, address, builder.trunc(size, half), count, place])
+            return builder.zext(builder.load(count), word)  # It stays 0 after a failure.
 
-        return types.CPointer(types.int64)(), build
-
-    @inlined_kernel
-    def _pread(handle: int, address: int, size: int, offset: int) -> int:
-        words = carray(_stack_words(), 5)
-        words[:] = 0
-        words[2] = offset
-        place = words.ctypes.data
-        return words[4] if _ReadFile(handle, address, min(size, 1 << 30), place + 32, place) else -1
+        return types.int64(types.int64, types.uintp, types.int64, types.int64), build
 
 else:
     _pread: Any = types.ExternalFunction(

@@ -28,7 +28,7 @@ from recordio import (
 from recordio import transforms as T
 from recordio.loading import requests
 from tests.service.support import CLASSES, by_value, epoch_of, metric, serving
-from tests.support import GOLDEN, encoded, numbered, picture
+from tests.support import GOLDEN, encoded, needs_posix, numbered, picture
 
 NORMALIZE = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 TRAIN = [T.RandomResizedCrop(48), T.RandomHorizontalFlip(), NORMALIZE]
@@ -207,6 +207,7 @@ def test_batches_stay_valid_while_held(folder, url):
     assert [*map(by_value, held)] == epoch_of(folder / "photos.rec", **options)
 
 
+@needs_posix
 def test_a_fork_leaves_the_parent_its_connections(folder, url):
     options = {"batch_size": 1, "data_shape": (3, 8, 8)}
     expected = epoch_of(folder / "photos.rec", **options)

@@ -14,7 +14,7 @@ from recordio import RecordIOError, RecordIter
 from recordio.cli.main import main
 from recordio.loading import wire
 from tests.service.support import certificates, commands, epoch_of
-from tests.support import ROOT
+from tests.support import ROOT, needs_posix
 
 
 def test_another_address_needs_a_token(folder):
@@ -41,6 +41,7 @@ def test_tls_with_a_token_that_is_never_logged(folder, tmp_path):
         assert "sesame" not in "".join(server.communicate()) and server.returncode == 0
 
 
+@needs_posix
 def test_a_stop_finishes_the_request_under_way(folder):
     request = {"dataset": ["photos.rec"], "options": {"data_shape": [3, 600, 600]}, "epoch": 0, "steps": [0]}
     with (

@@ -14,6 +14,7 @@ import pytest
 from recordio import RecordIOError, RecordIter
 from recordio import transforms as T
 from tests.service.support import by_value, certificates, commands, epoch_of, impostor, stall, until
+from tests.support import needs_posix
 
 # With this timeout, a loader that waited for its server would outlast the test's own deadline.
 FOR_EVER = 20_000
@@ -112,6 +113,7 @@ def test_one_generators_timeout_or_end_leaves_another_alone(folder):
         assert [by_value(batch) for batch in [*got, *kept]] == expected
 
 
+@needs_posix
 def test_a_child_forked_while_requests_run_has_connections_of_its_own(folder, url):
     script = f"""
 import os, signal, sys, threading, recordio

@@ -16,7 +16,7 @@ from recordio.storage.stores import Object
 from recordio.storage.whole_files import WholeFiles
 from tests.storage.conftest import no_cloud  # noqa: F401
 from tests.stores import BUCKET, seaweed
-from tests.support import needs_posix, ROOT, contents, decoded, encoded, numbered, picture
+from tests.support import ROOT, contents, decoded, encoded, needs_posix, numbered, picture
 
 
 def put(root, files):

@@ -48,7 +48,10 @@ def test_no_byte_is_taken_for_a_line_break_or_the_end(tmp_path):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
-def test_bytes_past_4_gb_are_read(tmp_path, compiled):
+def test_bytes_past_4_gb_are_read(tmp_path, monkeypatch, compiled):
+    monkeypatch.setenv("RECORDIO_DECODER", "kernels")
+    if compiled:  # Or a kernel that fell short would be covered for.
+        monkeypatch.delattr(RangeReader, "_read_plain")
     fd, far = system.open_private(str(tmp_path / "sparse")), 2**32 + 8
     assert system.pwrite(fd, b"far away", far) == 8 and system.pwrite(fd, b"near", 8) == 4
     os.close(fd)
