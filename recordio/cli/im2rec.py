@@ -83,6 +83,7 @@ def _lists_in(folder: str, start: str) -> list[str]:
     names = sorted(
         name for name in os.listdir(folder or ".") if name.startswith(start) and name.endswith(".lst")
     )
+    names = [name for name in names if not name.startswith("._")]  # macOS leaves one beside each file.
     return [path for name in names if os.path.isfile(path := os.path.join(folder, name))]
 
 

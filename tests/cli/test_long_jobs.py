@@ -12,7 +12,7 @@ from recordio import Dataset, Reader, Writer
 from recordio.upkeep import view
 from recordio.upkeep.merge import merge
 from tests.packing.test_archives import MB, allocated_at_most
-from tests.support import ROOT, encoded, picture
+from tests.support import ROOT, encoded, needs_posix, picture
 from tests.upkeep.makers import images
 
 
@@ -81,6 +81,7 @@ READ, WRITE = (
 )
 
 
+@needs_posix
 @pytest.mark.parametrize(
     ("stalled", "arguments"),
     [

@@ -15,7 +15,7 @@ import recordio
 from recordio import CorruptRecordError
 from recordio.mx.recordio import IRHeader, MXIndexedRecordIO, MXRecordIO, pack, pack_img, unpack, unpack_img
 from recordio.records.framing import MAGIC_BYTES
-from tests.support import picture
+from tests.support import needs_posix, picture
 
 PAYLOADS = [b"zero", b"", b"two", MAGIC_BYTES * 2, bytes(70_000), b"five"]
 
@@ -103,6 +103,7 @@ def test_records_are_there_although_the_process_never_closes(tmp_path):
     assert recordio.Reader(tmp_path / "a.rec").get(3) == b"kept"
 
 
+@needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_reads_but_may_not_write(folder):
     records, out = indexed(folder, "r"), MXRecordIO(folder / "b.rec", "w")

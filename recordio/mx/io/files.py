@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import posixpath
 import re
 import warnings
 from typing import Any
@@ -71,7 +72,7 @@ class _Gapless(Shards):
 
 
 def _by_expression(path: str) -> list[str]:
-    folder, pattern = os.path.split(path)
+    folder, pattern = posixpath.split(path)  # On Windows too, a backslash belongs to the expression.
     if is_url(path) or os.path.exists(path):
         return []
     try:
