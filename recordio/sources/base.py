@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -250,8 +251,10 @@ def runs_by_size(stored_sizes: Any, positions: np.ndarray) -> Iterator[slice]:
 def rows_by_number(numbers: np.ndarray) -> list[tuple[int, np.ndarray]]:
     """Each number that occurs, such as a file's, with the rows that have it."""
     order = numbers.argsort(kind="stable")
-    pieces = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
-    return [(int(numbers[rows[0]]), rows) for rows in pieces if len(rows)]
+    ranked = numbers[order]
+    # `np.split` and `np.diff` would take several times as long on a batch's few rows.
+    cuts = [0, *((ranked[1:] != ranked[:-1]).nonzero()[0] + 1).tolist(), len(order)]
+    return [(ranked.item(start), order[start:end]) for start, end in pairwise(cuts) if end > start]
 
 
 def select(block: Block, rows: np.ndarray) -> Block:

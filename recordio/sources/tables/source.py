@@ -33,11 +33,11 @@ class ListedImages(LooseFiles):
     ) -> None:
         self.path, self.lines = path, np.asarray(lines)
         self.stored_labels = Ragged(self._as_float32(labels), labels.lengths)
-        if len(odd := np.unique(labels.rows_of(np.flatnonzero(~np.isfinite(labels.values))))):
+        if odd := set(labels.rows_of(np.flatnonzero(~np.isfinite(labels.values))).tolist()):
             # Some sets mark an unknown label so, but it is also how a missing value is exported.
             opening.warn(
                 f"Rows with a NaN or infinite label, kept as they are: {len(odd):,}, "
-                f"from line {self.lines[odd[0]]} of {path}."
+                f"from line {self.lines[min(odd)]} of {path}."
             )
         kind, fields, columns = self._as_boxes(opening) or self._as_labels(opening)
         super().__init__(repr(path), kind, fields, root, {"image": names}, columns, opening, classes, ids)
