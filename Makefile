@@ -8,6 +8,7 @@ BIN := .venv/bin
 demo: $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	$(BIN)/recordio demo
+	@echo; echo "To try those, first run: . $(BIN)/activate"
 
 test: with-extras
 	$(BIN)/python -m pytest

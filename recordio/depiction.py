@@ -3,6 +3,7 @@
 `recordio view`, the service's page and notebooks all draw with this.
 """
 
+import colorsys
 import io
 import os
 from collections.abc import Sequence
@@ -15,13 +16,14 @@ from PIL import Image
 from recordio import draw
 from recordio.fields.arrays import Array
 from recordio.fields.base import Fields, Text, TextList
-from recordio.fields.coordinates import BoxCount, BoxesField, KeypointsField, to_corners
+from recordio.fields.coordinates import BoxCount, BoxesField, KeypointsField
+from recordio.fields.corners import to_corners
 from recordio.fields.images import ImageField
 from recordio.fields.masks import MaskField, MasksField
 from recordio.fields.rows import image_names
 
-# RGBA for each value of a mask. The background is clear.
-_TINTS = np.insert(np.random.RandomState(1).randint(40, 256, (256, 3)), 3, 128, axis=1).astype(np.uint8)
+# RGBA for each value of a mask: pure hues, far apart for near values. The background is clear.
+_TINTS = np.array([(*colorsys.hsv_to_rgb(n * 0.382 % 1, 1, 255), 128) for n in range(256)]).astype(np.uint8)
 _TINTS[0] = 0
 _LABELS_IN_A_TITLE = 16
 _MOST_PICTURES_OF_A_SAMPLE = 12

@@ -10,16 +10,17 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from recordio.arguments import keywords_of, suggesting
 from recordio.fields.arrays import exactly
-from recordio.loading.adapting import Adapter, each_value
+from recordio.loading.adapting import each_value
 from recordio.loading.collate import NoOpCollate
 from recordio.loading.dataset import Channels
+from recordio.loading.notebook import DisplayedAdapter
 from recordio.loading.options import OTHER_LOADERS_NAMES, Options
 from recordio.order import Chunks, LastBatch
 
 __all__ = ["Loader"]
 
 
-class Loader(Adapter):
+class Loader(DisplayedAdapter):
     """Batches of one shape, their rows sharded over devices, and a mask that is true for the real rows.
 
     Samples that are tuples give `(images, labels, mask)`, and dicts `(fields, mask)`. `lengths=True` adds a

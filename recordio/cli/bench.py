@@ -1,6 +1,7 @@
 """`recordio bench`."""
 
 import json
+import sys
 import textwrap
 from collections.abc import Iterator
 from typing import Any
@@ -50,6 +51,8 @@ def bench(path: str, as_json: bool, **options: Any) -> None:
     """
     from recordio.upkeep.bench import bench as measure
 
+    if sys.stderr.isatty():
+        say(f"Measuring for about {options['seconds']:g} seconds...", err=True)
     facts = measure(path, **options)
     if as_json:
         click.echo(json.dumps(facts, indent=2))

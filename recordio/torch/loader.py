@@ -14,10 +14,11 @@ from recordio.arguments import at_least, keywords_of, suggesting
 from recordio.buffers import BufferPool
 from recordio.cores import default_threads
 from recordio.lazy import cached_property
-from recordio.loading.adapting import Adapter, each_value
+from recordio.loading.adapting import each_value
 from recordio.loading.builder import BatchBuilder
 from recordio.loading.cursor import Loop
 from recordio.loading.dataset import Channels
+from recordio.loading.notebook import DisplayedAdapter
 from recordio.loading.options import OTHER_LOADERS_NAMES, Options
 from recordio.loading.prefetch import Prefetcher
 from recordio.loading.stats import Stats
@@ -35,7 +36,7 @@ _NO_DATASET = (
 )
 
 
-class Loader(Adapter):
+class Loader(DisplayedAdapter):
     """Batches of tensors in their samples' form: a tuple such as `(images, labels)`, or a dict.
 
     There is no filler, so the last batch may be short. `padded=True` keeps the filler, and adds a mask of
