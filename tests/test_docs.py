@@ -19,7 +19,6 @@ OPTIONAL = r"(accelerate|albumentations|jax|lightning|ray|timm|torch|torchmetric
 # PyTorch's threads spin while they wait, which on a busy machine makes tiny models several times slower.
 ENVIRONMENT = {"PYTHONPATH": str(ROOT), "PYTHONUTF8": "1", "no_proxy": "127.0.0.1", "OMP_NUM_THREADS": "1"}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
-being_rewritten = pytest.mark.xfail(reason="The pages are being rewritten", strict=False)
 
 
 def read(page):
@@ -37,7 +36,6 @@ def run(page, folder, replacements=()):
     )
 
 
-@being_rewritten
 @each_page
 def test_examples_run(page, request):
     found = examples(read(page))
@@ -56,7 +54,6 @@ def test_examples_run(page, request):
         assert done.returncode == 0
 
 
-@being_rewritten
 @each_page
 def test_links_lead_somewhere(page):
     broken = []
