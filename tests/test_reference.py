@@ -77,7 +77,8 @@ def test_every_exported_name_is_there():
 
 @pytest.mark.parametrize("name", NOT_FOR_USERS)
 def test_every_member_is_there(name):
-    members = {member for member in dir(getattr(recordio, name)) if not member.startswith("_")}
+    kind = getattr(recordio, name)
+    members = {each for each in [*dir(kind), *inspect.get_annotations(kind)] if not each.startswith("_")}
     assert members - set(re.findall(r"`(\w+)[`(]", SECTIONS[name])) == NOT_FOR_USERS[name]
 
 
