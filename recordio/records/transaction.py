@@ -6,7 +6,7 @@ import os
 from typing import BinaryIO
 
 from recordio.errors import RecordIOError
-from recordio.records.journal import STAGED, Committed, Journal, committed, open_staged
+from recordio.records.journal import STAGED, Committed, Journal, committed, open_staged, present_name
 from recordio.records.names import Names, is_json
 from recordio.storage import system
 from recordio.storage.files import PathLike, open_file, open_optional
@@ -91,9 +91,9 @@ class Transaction:
     def _settle(self) -> None:
         """Make the plain names the committed state, and remove all else."""
         names = self.names
-        if os.path.exists(names.journal):
-            for name in names[:4]:
-                system.undo_broken_replace(name)
+        if (aside := present_name(names.rec)) != names.rec:
+            system.replace(aside, names.rec)
+        system.remove_displaced([name + ending for name in names[:4] for ending in ("", STAGED)])
         if os.path.exists(names.rec) and (journal := open_optional(names.journal)):
             plain = self._open_plain()
             if state := committed(names, journal, plain, open_staged(names).get):

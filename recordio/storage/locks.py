@@ -71,7 +71,8 @@ class _Lease:
 
     def take(self) -> bool:
         for _ in range(_LEASE_ATTEMPTS):
-            with contextlib.suppress(FileNotFoundError):  # The last holder has just removed the folder.
+            # The last holder has just removed the folder, or on Windows is removing it.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(self._folder)
                 open(self._claim, "xb").close()

@@ -9,7 +9,7 @@ import os
 import resource
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 assert sys.platform != "win32"
@@ -105,8 +105,8 @@ def displaced(target: str) -> str:
     return target
 
 
-def undo_broken_replace(target: str) -> None:
-    """After a kill inside `replace`, put back the file that it displaced, or remove the one it replaced."""
+def remove_displaced(targets: Sequence[str]) -> None:
+    """Remove what a `replace` or `remove` of these files, all in one folder, left when it was cut short."""
 
 
 def remove(path: str) -> None:

@@ -15,7 +15,7 @@ import socket
 import stat
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID
 from typing import IO, Any, TypeVar
 
@@ -41,8 +41,8 @@ _LARGEST_TRANSFER = 1 << 30
 _LOCKED_BYTE = 1 << 30  # A lock bars reading too, so it lies far past the end.
 # Virus scanners and indexers hold a new file open for a moment.
 _WAITS_FOR_OTHERS = (0.001, 0.01, 0.05, 0.1, 0.3, 0.5, 1.0)
-_ASIDE = ".replaced"
-_moves = itertools.count()  # Tells apart those within one tick of the clock.
+_ASIDE_DIGITS = 18
+_moves = itertools.count()
 
 
 class _Overlapped(ctypes.Structure):
@@ -185,19 +185,20 @@ def check_replaceable(path: str) -> None:
 
 
 def displaced(target: str) -> str:
-    return target if os.path.lexists(target) else next(iter(_asides(target)), target)
+    return target if os.path.lexists(target) else max(_asides([target]), default=target)
 
 
-def undo_broken_replace(target: str) -> None:
-    if (old := displaced(target)) != target:
-        os.rename(old, target)
-    for aside in _asides(target):
+def remove_displaced(targets: Sequence[str]) -> None:
+    for aside in _asides(targets):
         _delete(aside)
 
 
-def _asides(target: str) -> list[str]:
-    """Newest first. One that is deleted is listed until its last reader lets go, but may not be reached."""
-    return sorted(filter(os.path.exists, glob.glob(f"{glob.escape(target)}.*{_ASIDE}")), reverse=True)
+def _asides(targets: Sequence[str]) -> list[str]:
+    folder, names = os.path.dirname(targets[0]), set(map(os.path.basename, targets))
+    found = glob.glob(
+        f"*.{'[0-9a-f]' * _ASIDE_DIGITS}.replaced", root_dir=folder or None, include_hidden=True
+    )
+    return [os.path.join(folder, name) for name in found if name.rsplit(".", 2)[0] in names]
 
 
 def remove(path: str) -> None:
@@ -206,11 +207,14 @@ def remove(path: str) -> None:
 
 
 def _move_aside(path: str) -> str:
-    os.rename(path, aside := f"{path}.{time.time_ns():x}{next(_moves) % 256:02x}{_ASIDE}")
+    # Later names sort last. The count tells apart those within one tick of the clock.
+    number = time.time_ns() << 8 | next(_moves) % 256
+    os.rename(path, aside := f"{path}.{number:0{_ASIDE_DIGITS}x}.replaced")
     return aside
 
 
 def _delete(aside: str) -> None:
+    """If this fails, the next writer tries again."""
     with contextlib.suppress(OSError):
         if not os.access(aside, os.W_OK):
             os.chmod(aside, stat.S_IWRITE)

@@ -15,9 +15,10 @@ from recordio.packing import engine, pack
 from recordio.packing.conversion import Reencoded
 from recordio.packing.memory import batches, map_within
 from recordio.sources.rec.writer import Writer
+from recordio.storage import system
 from recordio.workers import Pool
 from tests.packing.test_packer import tar
-from tests.support import encoded, picture
+from tests.support import encoded, needs_posix, picture
 
 SMALL = encoded(picture(0))
 
@@ -121,18 +122,19 @@ def test_neither_memory_nor_threads_change_the_output(tmp_path):
     assert len(Reader(tmp_path / "a.rec")) == 850
 
 
+@needs_posix
 def test_a_file_that_changes_or_is_a_pipe_is_named(tmp_path, monkeypatch):
     (tmp_path / "in").mkdir()
     for name in ("grows.jpg", "sound.jpg"):
         (tmp_path / "in" / name).write_bytes(SMALL)
     os.mkfifo(tmp_path / "in/pipe.jpg")
-    read = os.readv
+    read = system.pread_into
 
-    def grow_and_read(descriptor, buffers):
+    def grow_and_read(*arguments):
         os.truncate(tmp_path / "in/grows.jpg", 10**8)
-        return read(descriptor, buffers)
+        return read(*arguments)
 
-    monkeypatch.setattr(os, "readv", grow_and_read)
+    monkeypatch.setattr(system, "pread_into", grow_and_read)
     assert pack(tmp_path / "in", tmp_path / "a.rec", skip_bad=True).skipped == [
         ("grows.jpg", "the file changed while it was being read"),
         ("pipe.jpg", "not a regular file"),

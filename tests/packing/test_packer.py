@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -67,6 +68,7 @@ def test_odd_folders_lose_nothing_in_silence(tmp_path):
     assert "not samples: 2" in summary.notes[0]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode in names")
 def test_a_class_whose_name_is_not_utf8(tmp_path):
     root = folder(tmp_path / "src", **{os.fsdecode(b"caf\xe9"): 1})
     assert pack(root, tmp_path / "a.rec", names=True).classes == ["caf\\xe9"]

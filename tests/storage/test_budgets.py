@@ -10,6 +10,7 @@ from recordio.storage import descriptors, pool
 from recordio.workers import ordered_map
 from tests.records.support import write
 from tests.storage.support import run
+from tests.support import needs_posix
 
 LIMITED = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))"
 
@@ -21,6 +22,7 @@ def copies(folder, count):
             shutil.copy(str(one).removesuffix("rec") + suffix, folder / f"{number}.{suffix}")
 
 
+@needs_posix
 @pytest.mark.parametrize(("compiled", "taken"), [(False, 0), (True, 0), (True, 170)])
 def test_a_thousand_shards_on_64_threads(tmp_path, compiled, taken):
     copies(tmp_path, 1000)
@@ -39,6 +41,7 @@ def test_a_thousand_shards_on_64_threads(tmp_path, compiled, taken):
     assert run(script) == "128"
 
 
+@needs_posix
 def test_sockets_to_many_buckets_are_bounded(store):
     for bucket in range(12):
         copies(store.folder / f"bucket{bucket}", 10)
@@ -78,5 +81,5 @@ def test_a_descriptor_closes_with_its_last_user():
     del descriptor
     os.fstat(fd)
     del other
-    with pytest.raises(OSError, match="Bad file"):
+    with pytest.raises(OSError, match=r"Bad file|handle"):
         os.fstat(fd)

@@ -164,7 +164,10 @@ def _tar_members(
 ) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
     unpacked = 0
     with place.explaining(), tarfile.open(fileobj=stream, mode=mode, tarinfo=_CheckedTarInfo) as tar:
-        while (member := tar.next()) is not None:
+        while True:
+            start = tar.offset
+            if (member := tar.next()) is None:
+                break
             tar.members.clear()  # type: ignore[attr-defined]  # Or memory grows with the archive.
             place.member, stored = member.name, tar.offset - member.offset_data
             _check_sizes(member, stored)
@@ -175,10 +178,10 @@ def _tar_members(
             yield tar, member
         # The library takes a cut between two members, or a damaged header, for the end.
         plain: Any = tar.fileobj
-        plain.seek(tar.offset)
+        plain.seek(start)
         # Reading on, past the padding, has the decompressor verify its checksum.
         if not (rest := plain.read(PIECE_BYTES)).startswith(_END):
-            raise tarfile.ReadError(f"cut off or damaged at byte {tar.offset}")
+            raise tarfile.ReadError(f"cut off or damaged at byte {start}")
         if rest.lstrip(b"\0")[257:262] == b"ustar":
             raise tarfile.ReadError("another archive follows its end; keep the two in separate files")
 
