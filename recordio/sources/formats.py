@@ -23,7 +23,7 @@ class Format(NamedTuple):
 
 _PATHS = ("root", "allow_outside")
 FORMATS = {
-    "rec": Format(".rec files", "opening", OF_RECORDS),
+    "rec": Format(".rec files", "opening", (*OF_RECORDS, "classes")),
     "folder": Format("a folder of images", "folders", ("classes",)),
     "masks": Format("images beside masks", "folders"),
     "captions": Format("images beside captions", "folders", ("classes",)),

@@ -11,6 +11,7 @@ from recordio.records.listing import Listing, given_paths, list_files
 from recordio.records.shards import Shards
 from recordio.sources import recognition as formats_of
 from recordio.sources.base import Source, Subset
+from recordio.sources.classes import disagreement, given_classes
 from recordio.sources.formats import FORMATS, OTHER_NAMES, function_of
 from recordio.sources.options import OF_RECORDS, AmbiguousSource, Opening
 from recordio.sources.rec import recognition
@@ -62,6 +63,8 @@ def open_as(format: str, paths: Any, opening: Opening) -> Source:
             ]
             paths = Shards(readers)
         options = {name: getattr(opening, name) for name in (*OF_RECORDS, "storage_options")}
+        if opening.classes is not None:
+            options["classes"] = given_classes(opening.classes, opening)
         return open_records(paths if isinstance(paths, Shards) else Listing(paths, []), **options)
     finally:
         opening.finish()
@@ -125,6 +128,7 @@ def open_records(
     label_width: int | None = None,
     box_units: str = "fractions",
     manifest: bool = True,
+    classes: list[str] | None = None,
     storage_options: Options = None,
 ) -> RecordSamples:
     """The samples of `.rec` files."""
@@ -137,7 +141,7 @@ def open_records(
     if not isinstance(given, Shards):
         given = Shards.open(given, manifest=manifest, storage_options=storage_options)
     try:
-        classes = recognition.class_names(given)
+        classes = _names_for(given, classes)
         if decode is not None:
             return RecordSamples(RecordSource(given, DecodedFormat(decode), classes))
         format, samples = recognition.recognise(given, kind, label_width, box_units == "pixels")
@@ -145,3 +149,12 @@ def open_records(
     except BaseException:
         given.close()
         raise
+
+
+def _names_for(shards: Shards, given: list[str] | None) -> list[str] | None:
+    """Labels are stored as numbers, so names that are given must begin with any that are stored."""
+    stored, path = recognition.class_names(shards), shards.readers[0].path
+    if given and stored and given[: len(stored)] != stored:
+        clash = disagreement(given, "classes=", stored, path) or f"classes= lacks some classes of {path}."
+        raise AmbiguousSource(f"{clash} Pack it again with --classes, so that both have one numbering.")
+    return given or stored

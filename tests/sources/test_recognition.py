@@ -46,3 +46,13 @@ def test_a_folder_that_joins_training_and_validation_says_so(tmp_path):
         assert len(Dataset(tmp_path)) == 6
     with warnings.catch_warnings(action="error"):
         assert len(Dataset(tmp_path / "*.rec")) == 6
+
+
+def test_classes_name_a_files_labels_and_must_agree_with_its_own(tmp_path):
+    assert Dataset(numbered(tmp_path / "plain.rec", 2), classes=["cat", "dog"]).classes == ["cat", "dog"]
+    named = numbered(tmp_path / "named.rec", 2, classes=["cat", "dog"])
+    assert Dataset(tmp_path / "plain.rec", classes=named).classes == ["cat", "dog"]
+    assert Dataset(named, classes=["cat", "dog", "fox"]).classes == ["cat", "dog", "fox"]
+    for other, message in ((["dog", "cat"], "'cat' would be label 1"), (["cat"], "lacks some classes")):
+        with pytest.raises(RecordIOError, match=f"{message}.*named.rec.*--classes"):
+            Dataset(named, classes=other)
