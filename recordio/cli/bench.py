@@ -82,7 +82,7 @@ def comparison(facts: dict[str, Any]) -> str:
     if "not_timed" in pillow:
         return f"Pillow was not timed: {pillow['not_timed']}."
     if differing := timed - pillow["same_pixels"]:
-        text = f"The pixels DIFFER in {differing:,} of {count(timed, 'image')}."
+        text = f"The pixels DIFFER in {differing:,} of {count(timed, 'image')}, so the work was not the same."
     else:
         text = f"Both gave exactly the same pixels, in {count(timed, 'image')}."
     return text + f" Only the loader also did: {', '.join(pillow['spared'])}." * bool(pillow["spared"])

@@ -78,6 +78,8 @@ def _time(folder: Path) -> None:
     recipe = "RandomResizedCrop(224), RandomHorizontalFlip()"
     facts = bench(folder / "train.rec", transform=recipe, seconds=_BENCH_SECONDS, trials=False)
     _tell(*speed_table(facts), "", comparison(facts))
+    if (busy := facts["busy_cores"]) < facts["cores"] / 2:
+        _tell(f"The loader had only {busy:.1f} of {count(facts['cores'], 'core')}. Are other programs busy?")
 
 
 def _suggest(folder: Path) -> None:

@@ -89,7 +89,15 @@ def test_large_images_are_tried_smaller(tmp_path):
     path = packed(tmp_path / "a.rec", [encoded(picture(0, 200, 100))])
     facts = bench(path, transform="RandomResizedCrop(28)", **QUICK)
     assert (facts["images"]["resize"], list(facts["trials"])) == (32, ["resized"])
-    assert bench(path, transform="RandomResizedCrop(90)", **QUICK)["trials"] == {}
+    assert bench(path, transform="Resize(60), CenterCrop(20)", **QUICK)["images"]["resize"] == 60
+    for needs_them_all in "RandomResizedCrop(90)", "RandomCrop(20)":
+        assert bench(path, transform=needs_them_all, **QUICK)["trials"] == {}
+
+
+@pytest.mark.parametrize("recipe", ["Resize((8, 8)), AugMix()", "Resize(16), FiveCrop(8)"])
+def test_pillow_is_not_timed_on_less_than_the_steps_on_images(recipe):
+    facts = bench(VAL, transform=recipe, **QUICK)
+    assert list(facts["pillow"]) == ["not_timed"] and facts["recordio"]["rate"] > 0
 
 
 def test_a_slow_store_is_the_limit(tmp_path):

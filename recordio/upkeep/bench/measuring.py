@@ -22,11 +22,14 @@ from recordio.packing.conversion import Reencoded
 from recordio.sources.base import Source
 from recordio.sources.rec.writer import Writer
 from recordio.storage.files import PathLike, is_url
+from recordio.transforms.base import Transform
+from recordio.transforms.geometric import Fit, RandomResizedCrop, Resize
 from recordio.transforms.pipeline import Pipeline
 from recordio.upkeep.bench import timing
 from recordio.upkeep.bench.advice import advise
+from recordio.upkeep.bench.pillow import NoBaseline
 from recordio.upkeep.bench.timing import Contender, Timing
-from recordio.upkeep.bench.workload import Baseline, NoBaseline, Workload
+from recordio.upkeep.bench.workload import Baseline, Workload
 from recordio.upkeep.recipe_text import parse_transform
 from recordio.upkeep.view import open_dataset
 
@@ -149,14 +152,23 @@ def _describe(work: Workload, files: Sequence[Any], compiled: bool) -> dict[str,
     pictures = work.image.decoder(EncodedImages.joining(files))
     pictures.render(Geometry.whole(*np.ones((2, len(files)), np.int64)))
     median = sorted(found, key=lambda header: header.width * header.height)[len(found) // 2]
-    # `pack --resize 256` goes with crops of 224, and so in proportion.
-    enough = math.ceil(max(work.size) * 256 / _CROP) if work.size else None
+    enough = _side_that_is_enough(work.stages.on_images)
     return {
         "formats": dict(Counter(header.format for header in found).most_common()),
         "median_size": [median.width, median.height],
         "left_to_pillow": dict(Counter(found[row].format for row in pictures.left_to_pillow).most_common()),
         "resize": enough if enough and min(median.width, median.height) > 1.25 * enough else None,
     }
+
+
+def _side_that_is_enough(steps: list[Transform]) -> int | None:
+    """For `pack --resize`. None unless the recipe begins by resizing, as other steps count stored pixels."""
+    first = next((step for step in steps if step.sets_size), None)
+    if isinstance(first, Resize):
+        return max(first.size or [first.max_size])
+    if isinstance(first, RandomResizedCrop | Fit):  # 256 goes with crops of 224, and so in proportion.
+        return math.ceil(max(first.size) * 256 / _CROP)
+    return None
 
 
 def _trials(

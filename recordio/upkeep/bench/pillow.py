@@ -24,6 +24,10 @@ from recordio.transforms.forms import as_pillow
 Calls = list[tuple[Callable[..., Any], Sequence[Any]]]
 
 
+class NoBaseline(Exception):
+    """Says why Pillow cannot be given the same work."""
+
+
 def note_calls(
     files: Sequence[bytes], mode: str, steps: Sequence[Transform], draws: Draws, annotated: bool
 ) -> list[Calls]:
@@ -96,6 +100,9 @@ class _NotingCanvas(Canvas):
             work(part)
             for row, item in zip(rows, part.items(), strict=True):
                 items[row] = item
+
+    def planar(self) -> list[np.ndarray]:
+        raise NoBaseline("a step of the recipe, such as AugMix, works on arrays and not by Pillow's calls")
 
     def _by_row(self, *numbers: Numbers) -> list[tuple[int, ...]]:
         return list(zip(*(np.broadcast_to(each, len(self)).tolist() for each in numbers), strict=True))

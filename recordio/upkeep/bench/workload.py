@@ -21,6 +21,7 @@ from recordio.transforms.geometric import Fit
 from recordio.transforms.ordering import Stages, working
 from recordio.transforms.pipeline import Pipeline
 from recordio.upkeep.bench import pillow, timing
+from recordio.upkeep.bench.pillow import NoBaseline
 
 # Decoded whole and held together while Pillow's calls are noted.
 _IMAGES_AT_ONCE = 4
@@ -35,9 +36,7 @@ class Workload:
         self.fields, self.stages = plan.fields or {}, Stages.of(transform)
         if (size := plan.pipeline.output.fit) and not self.stages.views:
             self.stages = replace(self.stages, on_images=[Fit(size), *self.stages.on_images])
-        # The height and width of every output, if they have one.
-        self.size = plan.pipeline.image_size
-        self.stacked = bool(self.size or self.stages.views or not plan.image_files)
+        self.stacked = bool(plan.pipeline.image_size or self.stages.views or not plan.image_files)
         # The main image's name and type, if it is stored as a file.
         self.name = next((name for name in image_names(self.fields)[:1] if name in plan.image_files), "")
         self.image = image_fields(self.fields).get(self.name)
@@ -106,10 +105,6 @@ class Workload:
         except ValueError:
             return False
         return True
-
-
-class NoBaseline(Exception):
-    """Says why Pillow cannot be given the same work."""
 
 
 class Baseline:
