@@ -1,5 +1,6 @@
 """The benchmark's command line."""
 
+import compileall
 import hashlib
 import time
 from pathlib import Path
@@ -46,6 +47,8 @@ def main(photos, groups, only, peers, work, rows, quick, prepare, write_docs) ->
     if not any(chosen.values()):
         raise click.UsageError(f"no row has {rows!r} in its name")
 
+    # As installing does for the peers. Where Python may not write bytecode, each start would compile ours.
+    compileall.compile_dir(ROOT / "recordio", quiet=1)
     # Other photographs get other inputs.
     digest = hashlib.sha256(repr([(path.name, path.stat().st_size) for path in paths]).encode()).hexdigest()
     with Runner(photos, peers, work / (digest[:8] + "-quick" * quick), quick) as runner:

@@ -1,5 +1,6 @@
 """The one way that work is timed. It needs only the standard library, as it runs beside every peer."""
 
+import math
 import os
 import re
 import statistics
@@ -10,6 +11,7 @@ from pathlib import Path
 QUICK = bool(os.environ.get("RECORDIO_BENCH_QUICK"))
 THREADS = 2
 _PASS_SECONDS = 0.25
+_AGREEMENT = 0.03
 
 Work = Callable[[], float]
 
@@ -17,7 +19,10 @@ Work = Callable[[], float]
 def measure(work: Work) -> dict[str, float]:
     """A warm-up, then the median of three passes. A pass repeats short work for a quarter of a second."""
     work()
-    passes = [once(work)] if QUICK else [once(work, _PASS_SECONDS) for _ in range(3)]
+    passes = [once(work)] if QUICK else [once(work, _PASS_SECONDS) for _ in range(2)]
+    # The median would lie between the first two, so if they agree the third is not run.
+    if not math.isclose(passes[0]["rate"], passes[-1]["rate"], rel_tol=_AGREEMENT):
+        passes.append(once(work, _PASS_SECONDS))
     return {figure: statistics.median(each[figure] for each in passes) for figure in passes[0]}
 
 
