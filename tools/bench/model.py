@@ -84,7 +84,6 @@ class Group:
 IMAGES = Unit("images/s")
 SAMPLES = Unit("samples/s")
 RECORDS = Unit("records/s")
-THROUGHPUT = Unit("MB/s", scale=1e-6)
 SECONDS = Unit("s", "seconds", more_is_better=False)
 MEMORY = Unit("MB", "peak_bytes", more_is_better=False, scale=1e-6)
 CPU = Unit("CPU µs/image", "cpu", more_is_better=False, scale=1e6)

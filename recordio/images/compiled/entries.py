@@ -32,6 +32,7 @@ from recordio.images.compiled.stages import (
     stored_region,
     write_frame,
 )
+from recordio.images.compiled.vectors import Vector, inline, prefetch
 from recordio.jit import Record, entry, kernel
 
 # The memory of a fixed size that a call needs. It starts as zeros, and is kept for its Huffman tables.
@@ -45,6 +46,7 @@ def _read_headers(state: np.ndarray, data: np.ndarray, sources: np.ndarray, upri
     for number in range(sources.shape[1]):
         source, orientation = sources[:, number], UNSURE
         offset, nbytes = source[jobs.OFFSET], source[jobs.NBYTES]
+        _prefetch_header(address(data) + sources[jobs.OFFSET, min(number + 1, sources.shape[1] - 1)])
         if _read_header(header, data, offset, nbytes):
             orientation = read_orientation(header, data[offset : offset + nbytes]) if upright else 1
         width, height = (header.height, header.width) if orientation > 4 else (header.width, header.height)
@@ -91,6 +93,7 @@ def _render_images(
             frame, job = frames[index], state.jobs[index]
             frame.sound = read_job(job, waiting, sources, table, style.filter) > 0
             waiting += 1
+            _prefetch_header(address(data) + sources[jobs.OFFSET, min(waiting, count - 1)])
             if frame.sound and job.kind != PIXELS:
                 frame.sound = _read_header(frame.header, data, job.offset, job.nbytes) and lay_out(
                     frame, stored_region(job), staging.areas + (WORK_AREAS + index) * staging.area_size
@@ -110,7 +113,7 @@ def _render_images(
         if frame.sound:
             column = min(job.number, targets.shape[1] - 1)
             read_strided(job.target, targets, 0, column)
-            job.target.address += job.number * targets[4, column]
+            job.target.address += job.number * targets[jobs.TARGET_STEP, column]
             if job.kind == PIXELS:
                 read_strided(job.source, sources, jobs.PLACE, job.number)
                 finish(staging, read_pixels(job, style.channels, next_area(staging)), job, style)
@@ -121,6 +124,13 @@ def _render_images(
         done[job.number], frame.sets = frame.sound, 0
     finish_writes(waiting)
     return AREAS * area_size
+
+
+@inline
+def _prefetch_header(file: Vector) -> None:
+    """The next file lies anywhere in a buffer that is larger than the core's cache."""
+    for at in range(0, 1024, 64):
+        prefetch(file + at)
 
 
 @kernel

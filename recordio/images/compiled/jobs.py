@@ -16,7 +16,7 @@ SOURCE_FIELDS = PLACE + 4
 
 # The second table is a geometry's. The table of targets has an address, three strides, and a step to add
 # to the address for each image, so that one column can describe a whole batch.
-TARGET_FIELDS = 5
+TARGET_STEP = 4
 
 STYLE = record(
     *("channels", "itemsize", "filter"),

@@ -58,7 +58,8 @@ def _fill(at: int, count: int, entry: int) -> None:
 
 
 @inline
-def _count_codes(definition: Vector) -> Vector:
+def count_codes(definition: Vector) -> Vector:
+    """Of a DHT table, from its first 17 bytes."""
     counts = load(definition + 1, np.uint8, 16).astype(np.uint16)
     while counts.lanes > 1:
         counts = counts[: counts.lanes // 2] + counts[counts.lanes // 2 :]
@@ -68,7 +69,7 @@ def _count_codes(definition: Vector) -> Vector:
 @kernel
 def _is_same(known: int, definition: int) -> bool:
     """Whether two DHT tables have the same bytes. None past the end of `definition` is read."""
-    size = 17 + _count_codes(definition)
+    size = 17 + count_codes(definition)
     for at in range(0, size - 8, 8):
         if i64(known + at) != i64(definition + at):
             return False
@@ -92,7 +93,7 @@ def find_set(codebook: Record, dc_codes: int, ac_codes: int, in_use: int) -> int
                 definition, subtable = ac_codes if half else dc_codes, (2 * number + half) * _SUBTABLES
                 if not _build(entries, name + half * _AC, subtable, definition):
                     return -1
-                for at in range(17 + _count_codes(definition)):
+                for at in range(17 + count_codes(definition)):
                     set_u8(known + half * _DEFINITION + at, u8(definition + at))
             _pair_up(entries + 8 * (name + _AC_PAIRS), entries + 8 * (name + _AC))
             return number

@@ -4,6 +4,7 @@ import numpy as np
 
 from recordio import limits
 from recordio.images import exif, jpeg
+from recordio.images.compiled.jpeg.codebook import count_codes
 from recordio.images.compiled.memory import address, big_u16, record, starts_with, u8
 from recordio.images.jpeg import (
     APP0,
@@ -146,8 +147,7 @@ def read_tables(header: Record, huffman: bool, at: int, end: int) -> bool:
         if kind > 1 or number > 3 or at + size > end:
             return False
         if huffman:
-            for length in range(1, 17):
-                size += u8(at + length)
+            size += count_codes(at)
         if size > 17 + 256:
             return False
         header.tables[4 + 4 * kind + number if huffman else number] = at

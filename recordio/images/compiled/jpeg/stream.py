@@ -13,9 +13,8 @@ _CAPACITY = 3 * _BAND_BYTES
 
 _MORE, _BROKEN = 0, -1
 _PAST_THE_END = 1 << 62
-_AHEAD = (
-    4096  # Bytes. A large file is seldom in the cache, and each marker stops the processor reading ahead.
-)
+# Bytes to prefetch. A file is seldom in the cache, and each 0xFF stops the processor reading ahead.
+_COPYING_AHEAD, _SEEKING_AHEAD = 1024, 4096
 
 STREAM = record(
     *("source", "end"),  # What is left of the file.
@@ -43,6 +42,7 @@ def overran(stream: Record) -> bool:
 @inline
 def _copy_plain(target: Vector, source: Vector) -> Vector:
     """Copy 64 bytes, and count those before the first 0xFF."""
+    prefetch(source + _COPYING_AHEAD)
     data = load(source, np.uint8, 64)
     store(target, data)
     return data.equals(0xFF).view(np.int64).trailing_zeros()
@@ -91,7 +91,7 @@ def top_up(stream: Record) -> None:
 @inline
 def _before_marker(source: Vector) -> Vector:
     """How many of the next 64 bytes come before a marker."""
-    prefetch(source + _AHEAD)
+    prefetch(source + _SEEKING_AHEAD)
     data, following = load(source, np.uint8, 64), load(source + 1, np.uint8, 64)
     return (data.equals(0xFF) & (following > 0)).view(np.int64).trailing_zeros()
 
