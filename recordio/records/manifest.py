@@ -224,9 +224,8 @@ class IndexWriter:
             "meta": meta,
         }
         packed = msgpack.packb(footer)
-        msgpack.unpackb(
-            packed, strict_map_key=False
-        )  # A tuple as a map's key would be written, but not read.
+        # Refuses what could be written but not read, such as a tuple as a map's key.
+        msgpack.unpackb(packed, strict_map_key=False)
         self._manifest.write(text)
         self._manifest.write(packed + _TAIL.pack(len(packed), crc32(packed)))
 

@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -28,6 +29,7 @@ from recordio.storage.files import Options, PathLike, is_url
 _BUFFER_BYTES = 1 << 19
 _LARGE_RECORD = 1 << 17  # Written from the caller's memory, without a copy.
 _WRITEBACK_BYTES = 1 << 24
+_INDEXED_TOGETHER = 1024  # Adding to the index costs about as much for one record as for this many.
 _pack_header = HEADER.pack
 
 
@@ -53,7 +55,8 @@ class RecordWriter:
         self._payloads: list[bytes] = []  # Waiting, with their keys, to be framed together.
         self._waiting_keys: list[Key] = []
         self._room = _BUFFER_BYTES
-        self._count = self._size = self._written_back = 0
+        self._unindexed: list[tuple[Any, Any, Any]] = []  # The keys, sizes and checksums of runs of records.
+        self._count = self._indexed = self._size = self._written_back = 0
         self._keys = NewKeys()
         self._failed = False
         self._lock = threading.RLock()
@@ -83,7 +86,7 @@ class RecordWriter:
         with Reader(self.path) as existing:
             copy_index(existing, self._index)
             self.meta, self._keys = existing.meta, NewKeys(existing.keys)
-            self._count = len(existing)
+            self._count = self._indexed = len(existing)
             self._size = self._written_back = existing.file.size
         if self._size % 4:
             raise CorruptRecordError("the file ends inside a record; see `recordio repair`", self.path)
@@ -157,10 +160,9 @@ class RecordWriter:
                 self._keys.take_many(keys)
             else:
                 keys = [self._keys.take(key) for key in ([None] * len(block) if keys is None else keys)]
-            if stored := block.stored():
-                self._store(keys, *stored)
-            else:
-                self._store(keys, *framing.frame_many(block.payloads()))
+            self._update_index()  # So that keys in an array are not joined to others in a list.
+            self._store_run(keys, *(block.stored() or framing.frame_many(block.payloads())))
+            self._update_index()
 
     def close(self) -> None:
         """Publish the dataset. It is on the disk when this returns."""
@@ -168,6 +170,7 @@ class RecordWriter:
             return
         with self._writing():
             self._flush()
+            self._update_index()
             self._keys.check()
             self._index.finish(self._size, self.meta)
             self._refuse_existing()
@@ -211,8 +214,7 @@ class RecordWriter:
                 pieces = [framing.frame(payload)]
             else:
                 pieces = [_pack_header(MAGIC, size), payload, PADDING[size & 3]]
-            bounds = np.array([0, sum(map(len, pieces))])
-            self._store([key], pieces, bounds, framing.checksum(*pieces))
+            self._store([key], pieces, [sum(map(len, pieces))], [framing.checksum(*pieces)])
         return key
 
     def _flush(self) -> None:
@@ -220,17 +222,28 @@ class RecordWriter:
             if self._payloads:
                 payloads, keys = self._payloads, self._waiting_keys
                 self._payloads, self._waiting_keys, self._room = [], [], _BUFFER_BYTES
-                self._store(keys, *framing.frame_many(payloads))
+                self._store_run(keys, *framing.frame_many(payloads))
 
-    def _store(self, keys: Any, pieces: Sequence[Any], bounds: np.ndarray, crcs: Any) -> None:
-        for piece in pieces:
-            self._rec.write(piece)
-        self._index.add(keys, bounds[:-1] + self._size, np.diff(bounds), crcs)
+    def _store_run(self, keys: Any, pieces: Sequence[Any], bounds: np.ndarray, crcs: np.ndarray) -> None:
+        self._store(keys, pieces, bounds[1:] - bounds[:-1], crcs)
+
+    def _store(self, keys: Any, pieces: Sequence[Any], sizes: Any, crcs: Any) -> None:
+        self._size += sum(map(self._rec.write, pieces))
         self._count += len(keys)
-        self._size += int(bounds[-1])
+        self._unindexed.append((keys, sizes, crcs))
+        if self._count - self._indexed >= _INDEXED_TOGETHER:
+            self._update_index()
         if self._size - self._written_back > _WRITEBACK_BYTES:
             system.write_back(self._rec.fileno(), self._written_back)
             self._written_back = self._size
+
+    def _update_index(self) -> None:
+        if self._unindexed:
+            runs, sizes, crcs = zip(*self._unindexed, strict=True)
+            keys = runs[0] if len(runs) == 1 else list(chain.from_iterable(runs))
+            ends = (stored := np.concatenate(sizes)).cumsum()
+            self._index.add(keys, self._size - ends[-1] + ends - stored, stored, np.concatenate(crcs))
+            self._unindexed, self._indexed = [], self._count
 
 
 _writers: "weakref.WeakSet[RecordWriter]" = weakref.WeakSet()
