@@ -37,6 +37,20 @@ def repeated(out, source, times):
             writer.write_image(records.image(key % len(records)), key % 1000)
 
 
+def marker_cost(source, resize):
+    """The share of bytes that restart markers add to what `pack` encodes."""
+    from recordio.packing.conversion import Reencoded
+    from tools.bench.contenders.common import Records
+
+    class Unmarked(Reencoded):
+        restart_interval = 0
+
+    records = Records(source)
+    images = [records.image(position) for position in range(min(len(records), 256))]
+    marked, unmarked = (sum(map(len, kind(resize)(images, len(images)))) for kind in (Reencoded, Unmarked))
+    return {"share": marked / unmarked - 1}
+
+
 def crops(path):
     import recordio
     from recordio import transforms as T

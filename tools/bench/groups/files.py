@@ -14,7 +14,7 @@ from tools.bench.groups.cast import (
     stores,
     tar,
 )
-from tools.bench.model import RECORDS, SECONDS, Count, Group, Input, Photos, Row, Unit
+from tools.bench.model import MEMORY, RECORDS, SECONDS, Count, Group, Input, Photos, Row, Unit
 
 
 def _reading(name, size, count, quick, patterns, times=None):
@@ -104,6 +104,7 @@ _UPKEEP = {
 _CAT, _CP, _SYNCED = "cat {0}", "cp {0} {out}/a", "cp {0} {out}/a && sync {out}/a"
 _FOLDER = Input("folders", make.class_folders(Photos, Count(2000, 50)), "")
 _DISTINCT = images("distinct", 2048)
+_LARGE = images("large", 48, 4)
 _GROWTH = Unit("bytes/record", "growth", more_is_better=False)
 _SIZES = raw(100, 200_000), raw(100, 2_000_000, 20_000)
 
@@ -146,6 +147,11 @@ its resize does not antialias, as that of `recordio pack` does. The remaining ro
         _beside("`info`, from disk", "{recordio} info {0}", "`cat`", _CAT, evicted=True),
         _packing("`im2rec --resize 256`", None, "--resize 256", times=2),
         _packing("`pack --resize 256`", f"{_PACK} --resize 256", "--resize 256", times=2),
+        Row(
+            "Memory of `pack --resize 256`, 12-megapixel JPEG",
+            MEMORY,
+            commands.run("{recordio} pack {0} {out}/a.rec --threads 2 --resize 256", tar(_LARGE), times=1),
+        ),
         _packing("`im2rec --pass-through`", None, "--pass-through", times=1),
         _packing("`pack`", _PACK, "--pass-through", times=1),
         _beside(

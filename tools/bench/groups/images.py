@@ -20,7 +20,7 @@ from tools.bench.groups.cast import (
     tfdata,
     turbo,
 )
-from tools.bench.model import IMAGES, MEMORY, SECONDS, Count, Group, Input, Row, Unit
+from tools.bench.model import IMAGES, MEMORY, SECONDS, SHARE, Count, Group, Input, Row
 
 
 def _every_peer(file, work):
@@ -155,8 +155,6 @@ dropped from the page cache; a virtual machine's host may still hold them.
     ],
 )
 
-_SHARE = Unit("%", "share", more_is_better=False, scale=100)
-
 threads = Group(
     "threads",
     "The GIL",
@@ -170,8 +168,8 @@ The busy thread is a Python loop that never waits, beside a loader with two thre
 the core that it takes, so the baseline is the loader alone on one core.
 """,
     [
-        Row("GIL held, `train`", _SHARE, ours.gil_share(FULL, "train"), under=2),
-        Row("GIL held, `face`", _SHARE, ours.gil_share(FACE, "face"), under=5),
+        Row("GIL held, `train`", SHARE, ours.gil_share(FULL, "train"), under=2),
+        Row("GIL held, `face`", SHARE, ours.gil_share(FACE, "face"), under=5),
         *(
             Row(
                 f"`{work}` beside a busy Python thread",

@@ -1,7 +1,7 @@
 """JPEGs that `recordio pack` encoded, which have restart markers."""
 
 from tools.bench.groups.cast import SHORT, beton, dali, ffcv, images, ours, tar, tfdata, turbo
-from tools.bench.model import IMAGES, OURS, Count, Group, Input, Module, Row
+from tools.bench.model import IMAGES, OURS, SHARE, Count, Group, Input, Module, Row
 
 own, with_dali, with_torch = (Module(name, "contenders.restarts") for name in (OURS, "dali", "torch"))
 
@@ -52,6 +52,7 @@ mirrored and normalised.
                 },
                 times=2.5,
             ),
+            Row("Bytes that the markers add, `--resize 256`", SHARE, own.marker_cost(SHORT, 256)),
         ],
     )
 ]
