@@ -12,7 +12,6 @@ from recordio.damage import each_row
 from recordio.fields.arrays import Array, Marked, as_array, pack_array, spell, unpack_array
 from recordio.fields.base import Field, Padding, Sizes
 from recordio.fields.corners import MovingBoxes
-from recordio.fields.corners import to_corners as to_corners
 from recordio.fields.motion import Annotation
 
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")

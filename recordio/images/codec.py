@@ -13,7 +13,7 @@ from recordio.images.errors import as_image_error
 from recordio.images.headers import Bytes as Bytes
 from recordio.images.headers import is_image as is_image
 
-MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # With their channels.
+MODES = {"L": 1, "RGB": 3, "RGBA": 4}  # The channels of each.
 
 MODE_OF_BANDS = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
 _UPRIGHT = {
@@ -95,7 +95,8 @@ class Opened:
         if header.format == "JPEG" and not header.whole:
             self.decode(None)  # OpenCV may fill a cut-off image with gray, and say nothing.
         pixels = opencv.decode(self._without_metadata(), flag)
-        turned_by = self.parsed.tagged_orientation if header.format == "TIFF" else 1  # Whatever the flags.
+        # OpenCV turns a TIFF by its orientation tag, whatever its flags say.
+        turned_by = self.parsed.tagged_orientation if header.format == "TIFF" else 1
         if turned_by != header.orientation:
             pixels = exif.turned(exif.turned(pixels, exif.inverse(turned_by)), header.orientation).copy()
         self._check_size(pixels.shape[1], pixels.shape[0])
@@ -114,7 +115,7 @@ class Opened:
         image = headers.open_with_pillow(self._without_metadata(), header.format)
         if header.format == "TIFF":
             image.seek(self.parsed.pages[0].index)
-        if sorted(image.size) != sorted(self.size):  # Then no limit was applied to it.
+        if sorted(image.size) != sorted(self.size):  # The limits were applied to the header's size only.
             self._check_size(*image.size)
         if header.format != "TIFF":
             return image, 1

@@ -41,7 +41,7 @@ class Header(NamedTuple):
     orientation: int  # EXIF's, from 1 to 8.
     bands: int
     dtype: np.dtype = _UINT8
-    alpha: bool = False  # Whether the last band is.
+    alpha: bool = False  # Whether the last band is alpha.
     palette: bool = False
     pages: int = 1  # Of a TIFF, not counting previews.
     whole: bool = False  # A JPEG or PNG with its end marker. Only decoding tells for the rest.
@@ -71,7 +71,7 @@ def read(data: Bytes, upright: bool = True) -> Header:
 
 
 def parse(data: bytes, upright: bool) -> tuple[Header, Any]:
-    """Also what the format's own module made of the file, or else the image that Pillow opened."""
+    """The header, and what our parser of the format found or, if we have none, Pillow's open image."""
     if not (signature := _SIGNATURES.match(data)):
         raise ImageError(f"not an image in a supported format: it begins with {data[:12]!r}")
     format = str(signature.lastgroup)
@@ -91,7 +91,7 @@ def parse(data: bytes, upright: bool) -> tuple[Header, Any]:
 
 
 def open_with_pillow(data: bytes, format: str) -> ImageFile.ImageFile:
-    """Not by `Image.open`, which has a pixel limit of its own and warns about it."""
+    """Through the format's plugin, as `Image.open` has a pixel limit of its own and warns about it."""
     return _plugin(format)(io.BytesIO(data))
 
 

@@ -27,7 +27,7 @@ class Jpeg(NamedTuple):
     components: int
     progressive: bool
     app1: list[tuple[int, int]]  # Where the body of each segment of EXIF or XMP starts and ends.
-    whole: bool  # Of a usual kind, with its end marker.
+    whole: bool  # Whether it is a usual Huffman JPEG, and has its end marker.
 
 
 def segment_at(data: Any, at: int) -> tuple[int, int, int]:

@@ -48,7 +48,7 @@ def _count(length: int, step: int) -> int:
 
 
 def _code_blocks(width: int, height: int, style: bytes, has_precincts: int) -> int:
-    """Roughly, for one band. No block is larger than its precinct."""
+    """About how many code-blocks one band has. No block is larger than its precinct."""
     total, levels = 0, style[0]
     for level in range(levels + 1):
         precinct = style[5 + levels - level] if has_precincts else 0xFF

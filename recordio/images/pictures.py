@@ -12,7 +12,8 @@ from PIL import Image
 from recordio.images import codec, kernels, plain_png, reference
 from recordio.images.geometry import HEIGHT, WIDTH, Geometry
 
-_PIXELS_A_CALL = 1 << 20  # Of what is decoded apart, about this much waits for the compiled resize.
+# Images that Pillow decodes are handed to the compiled resize in groups of about this many pixels.
+_PIXELS_A_CALL = 1 << 20
 
 
 class Pictures(ABC):
@@ -22,7 +23,7 @@ class Pictures(ABC):
     heights: np.ndarray
 
     def __init__(self, count: int, channels: int, dtype: DTypeLike = np.uint8, alpha: bool = True) -> None:
-        self.channels, self.dtype, self._alpha = channels, np.dtype(dtype), alpha
+        self.channels, self.dtype, self.alpha = channels, np.dtype(dtype), alpha
         self.errors: dict[int, str] = {}
         self.left_to_pillow: list[int] = []  # The rows that Pillow decoded or rendered in the last render.
         self._driver: Any = kernels.serving(count) if channels in (1, 3) and self.dtype == np.uint8 else None
@@ -49,11 +50,14 @@ class Pictures(ABC):
         """A new HWC array for each image. With `reverse`, RGB becomes BGR."""
         sizes = zip(geometry.table[HEIGHT].tolist(), geometry.table[WIDTH].tolist(), strict=True)
         outs = [np.empty((*size, self.channels), self._dtype(row)) for row, size in enumerate(sizes)]
-        views = [out[:, :, ::-1] for out in outs] if reverse else outs
-        targets = self._driver.image_targets(views) if self._driver and outs else None
-        for row, pixels in self._render(geometry, targets, 1, None, None):
-            views[row][...] = 0 if pixels is None else pixels
+        self.render_each([out[:, :, ::-1] for out in outs] if reverse else outs, geometry)
         return outs
+
+    def render_each(self, outs: Sequence[np.ndarray], geometry: Geometry) -> None:
+        """Fill an HWC array of any strides for each image. Each must have its window's size and dtype."""
+        targets = self._driver.image_targets(outs) if self._driver and outs else None
+        for row, pixels in self._render(geometry, targets, 1, None, None):
+            outs[row][...] = 0 if pixels is None else pixels
 
     def render_into(
         self,
@@ -89,7 +93,10 @@ class Pictures(ABC):
         """Have the kernels write what they can to `targets`, and yield the pixels of every other row."""
         driver, table = self._driver if targets is not None else None, geometry.table
         style = driver and driver.style(self.channels, itemsize, geometry.filter, geometry.fill, mean, std)
-        undecoded = self._decode_compiled(table, targets, style) if driver else range(len(self))
+        undecoded: Sequence[int] = range(len(self))
+        if driver and (known := self._kernel_sources()):
+            done = driver.render(known[0], table, targets, style, *known[1:])
+            undecoded = [row for row, rendered in enumerate(done) if not rendered] if 0 in done else []
         left = []
         for images in map(self._images, self._groups(undecoded)):
             done = bytes(len(self))
@@ -101,7 +108,7 @@ class Pictures(ABC):
                 if not done[row] or isinstance(image, Image.Image):
                     left.append(row)
                 if not done[row]:
-                    plan = table[:, row].tolist(), geometry.filter, geometry.fill, self._alpha
+                    plan = table[:, row].tolist(), geometry.filter, geometry.fill, self.alpha
                     yield row, None if image is None else reference.render(image, *plan)
         self.left_to_pillow = sorted(left)
 
@@ -117,9 +124,9 @@ class Pictures(ABC):
     def _images(self, rows: list[int]) -> dict[int, np.ndarray | Image.Image | None]:
         return {row: self._image(row) for row in rows}
 
-    def _decode_compiled(self, table: np.ndarray, targets: Any, style: Any) -> Sequence[int]:
-        """Render the JPEGs that the kernels take. Returns the other rows."""
-        return range(len(self))
+    def _kernel_sources(self) -> tuple[np.ndarray, ...]:
+        """The kernels' table of sources, if no image must be decoded first, and any buffer it refers to."""
+        return ()
 
     def _dtype(self, row: int) -> Any:
         return self.dtype
@@ -139,7 +146,7 @@ class _Decoded(Pictures):
         self._arrays = images
 
     def take(self, rows: np.ndarray) -> Pictures:
-        return _Decoded([self._arrays[row] for row in rows], self._alpha)
+        return _Decoded([self._arrays[row] for row in rows], self.alpha)
 
     def _dtype(self, row: int) -> Any:
         return self._arrays[row].dtype
@@ -205,9 +212,8 @@ class EncodedPictures(Pictures):
         taken._opened = {at: opened for at, row in moves if (opened := self._opened.pop(row, None))}
         return taken
 
-    def _decode_compiled(self, table: np.ndarray, targets: Any, style: Any) -> Sequence[int]:
-        done = self._driver.render(self._sources, table, targets, style, self._data)
-        return [row for row, rendered in enumerate(done) if not rendered] if 0 in done else []
+    def _kernel_sources(self) -> tuple[np.ndarray, ...]:
+        return self._sources, self._data
 
     def _bytes(self, row: int) -> bytes:
         start = self._starts.item(row)

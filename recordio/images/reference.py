@@ -68,9 +68,8 @@ def _resize_bands(values: np.ndarray, size: tuple[int, int], filter: int) -> np.
     resized = np.empty((size[1], size[0], values.shape[2]), values.dtype)
     for index in range(values.shape[2]):
         band, base = values[:, :, index], None
-        if not np.can_cast(
-            band.dtype, np.float32
-        ):  # Its digits then go to the differences from a usual value.
+        # float32 has too few digits for these values, so their differences from the median are resized.
+        if not np.can_cast(band.dtype, np.float32):
             sample = band[::16, ::16]
             base = np.float64(np.median(sample[finite])) if (finite := np.isfinite(sample)).any() else None
         band = band if base is None else band - base

@@ -1,8 +1,5 @@
 """Images of one size that lie in one array, a channel at a time, to be changed in place."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from recordio.buffers import BufferPool
@@ -35,12 +32,10 @@ class StackedPictures(Pictures):
     def take(self, rows: np.ndarray) -> Pictures:
         return Pictures.decoded(list(map(self._image, rows)))
 
-    def _decode_compiled(self, table: np.ndarray, targets: Any, style: Any) -> Sequence[int]:
+    def _kernel_sources(self) -> tuple[np.ndarray, ...]:
         # The images differ only in their addresses, which are evenly spaced.
         ends = self._driver.pixel_sources({0: self._image(0), 1: self._image(1 % len(self))}, 2)
-        sources = ends[:, :1] + (ends[:, 1:] - ends[:, :1]) * np.arange(len(self))
-        done = self._driver.render(sources, table, targets, style)
-        return [row for row, rendered in enumerate(done) if not rendered] if 0 in done else []
+        return (ends[:, :1] + (ends[:, 1:] - ends[:, :1]) * np.arange(len(self)),)
 
     def _image(self, row: int) -> np.ndarray:
         return self.planes[row].transpose(1, 2, 0)

@@ -13,7 +13,7 @@ from recordio.images import exif
 from recordio.images.errors import ImageError, require_within
 
 _ORIENTATION, _XMP, _OFFSETS = 274, 700, (273, 324)
-# Those whose output is bounded by the strip's size. A strip that is itself an image could claim any size.
+# Compressions whose output is bounded by a strip's size. A strip that is a JPEG could claim any size.
 _LOSSLESS = {"NONE", "LZW", "ADOBE_DEFLATE", "DEFLATE", "PACKBITS", "LZMA", "ZSTD"}
 
 
@@ -91,7 +91,7 @@ def encode(values: np.ndarray) -> bytes:
 
 
 def _strips(page: Any) -> int:
-    """As many as are listed, or tiles. tifffile leaves out those that the image does not need."""
+    """How many strips or tiles the file lists. tifffile leaves out those that the image does not need."""
     return max((tag.count for tag in page.tags if tag.code in _OFFSETS), default=0)
 
 

@@ -96,7 +96,8 @@ class BatchBuilder:
         steps_a_job = max(1, min(steps_a_job, all_steps // (2 * threads)))
         jobs = min(threads + 1, max(2, PREFETCH_BYTES // max(1, steps_a_job * batch_size * (stored + made))))
         pace = self.pace(steps, pieces=math.ceil(threads / max(1, min(jobs, all_steps))))
-        if not isinstance(self.epochs[epoch].order, Chunked):  # Which keeps only its latest window's shuffle.
+        # An order of chunks keeps only its latest window's shuffle, which looking ahead would replace.
+        if not isinstance(self.epochs[epoch].order, Chunked):
             pace = replace(pace, dealer=dealing_ahead(self.epochs[epoch], steps))
         return Run(partial(self.render, pace, epoch), steps_a_job, threads, jobs, pace.ahead.close)
 

@@ -35,7 +35,7 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
         raise ValueError("storage_options cannot go with service=, as a server reads only its own folder")
     if opening.get("decode"):
         raise _not_data("decode", opening["decode"], "store the samples with Writer.write_sample")
-    # What a kind of NoOpCollate does with the samples, it does on the client.
+    # A subclass of NoOpCollate runs on the client, so the server need only leave the samples unstacked.
     collate = NoOpCollate if isinstance(options.collate, NoOpCollate) else type(options.collate)
     if collate not in _COLLATES.values():
         raise _not_data("collate", options.collate, "use NoOpCollate, and call it on each batch's data")
@@ -75,7 +75,7 @@ def weights_reference(weights: np.ndarray) -> dict[str, str]:
 
 
 def arguments(step: Transform) -> Iterator[tuple[str, Any]]:
-    """Those that were left alone are left out, so that an earlier server need not know a new one."""
+    """Options at their defaults are left out, so that an earlier server need not know a new one."""
     given = ((field, getattr(step, field.name)) for field in fields(step) if field.init)  # type: ignore[arg-type]
     return ((field.name, value) for field, value in given if value is not field.default)
 

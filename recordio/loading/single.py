@@ -27,7 +27,7 @@ class SingleSamples:
         self._possible = bool(self._loaders) and not changed and all(self._loaders.values())
 
     def get(self, position: int) -> Any:
-        """None leaves it to the plan, which also explains whatever is wrong with it."""
+        """The sample, or None if the plan must load it, which also explains whatever is wrong with it."""
         if not self._possible:
             return None
         try:

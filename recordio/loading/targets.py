@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from recordio.fields.arrays import Array, exactly
-from recordio.fields.coordinates import BoxCount, BoxesField, KeypointsField, to_corners
+from recordio.fields.coordinates import BoxCount, BoxesField, KeypointsField
+from recordio.fields.corners import to_corners
 from recordio.fields.masks import MasksField
 from recordio.fields.rows import Rows, image_names
 from recordio.loading.collate import NoOpCollate

@@ -40,7 +40,7 @@ def _nearest(ascending: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class BucketSchedule(Schedule):
-    """One epoch's. The slots are the buckets' end to end, and a step's all lie in one bucket."""
+    """One epoch's schedule. Each bucket has a run of slots, and each step lies within one bucket."""
 
     sizes: Sequence[tuple[int, int]] = ()
     # The samples of each size.

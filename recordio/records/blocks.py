@@ -115,7 +115,7 @@ class BlockReader:
         if order is not None:
             positions, which, offsets, sizes = positions[order], which[order], offsets[order], sizes[order]
         if head is not None:
-            block = self._read_heads(positions, which, offsets, sizes, head, compiled)
+            block = self._read_heads(positions, which, offsets, sizes, head)
         else:
             if not self._all_summed and (self._gaps or sizes[sizes.argmax()] > DOUBTFUL_SIZE):
                 sizes = self._without_gaps(which, offsets, sizes, compiled)
@@ -173,18 +173,12 @@ class BlockReader:
         return block
 
     def _read_heads(
-        self,
-        positions: np.ndarray,
-        which: np.ndarray,
-        offsets: np.ndarray,
-        sizes: np.ndarray,
-        head: int,
-        compiled: bool,
+        self, positions: np.ndarray, which: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, head: int
     ) -> Block:
         # Reading small records whole makes neighbours one read.
         wanted = framing.stored_size(head)
         taken = np.where(sizes <= wanted + 512, sizes, wanted)
-        data, bounds, magics, lengths = self._fetch(which, offsets, taken, compiled)
+        data, bounds, magics, lengths = self._fetch(which, offsets, taken, compiled=False)
         block = Block(data, bounds[:-1] + 8, np.minimum(lengths, head))
         for row in np.flatnonzero(
             (magics != MAGIC) | (lengths >> LENGTH_BITS != 0) | (lengths + 8 > sizes)

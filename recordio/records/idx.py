@@ -5,7 +5,6 @@ import io
 import re
 from array import array
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from recordio.errors import CorruptRecordError
 from recordio.records.decimals import format_pairs, parse_pairs
 from recordio.records.keys import Key, Keys, RangeKeys, TextKeys, int_keys, is_run, key_text
 from recordio.storage.files import File
+from recordio.storage.streams import FileStream
 from recordio.tables import Table, TableError, has_no_number, without_decimals
 
 REBUILD = "Rebuild the index with `recordio index`."
@@ -48,7 +48,7 @@ def read_legible(file: File) -> tuple[Keys, np.ndarray]:
     """The integer keys of a damaged index. An impossible offset, as a failed write leaves, becomes -1."""
     keys, offsets = array("q"), array("q")
     table = Table(
-        file.path, stream=io.BufferedReader(_Stream(file)), encoding="utf-8-sig", longest_line=file.size
+        file.path, stream=io.BufferedReader(FileStream(file)), encoding="utf-8-sig", longest_line=file.size
     )
     for block in table.blocks():
         for key, offset in _LEGIBLE.findall(block) if table.ended else ():
@@ -57,23 +57,9 @@ def read_legible(file: File) -> tuple[Keys, np.ndarray]:
     return int_keys(np.asarray(keys)), np.asarray(offsets)
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, file: File) -> None:
-        self._file, self._at = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer)[: self._file.size - self._at]
-        self._file.read_into(self._at, view)
-        self._at += len(view)
-        return len(view)
-
-
 class _Parser:
     def __init__(self, file: File) -> None:
-        stream = io.BufferedReader(_Stream(file), min(file.size + 1, file.request_bytes))
+        stream = io.BufferedReader(FileStream(file), min(file.size + 1, file.request_bytes))
         if stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             raise CorruptRecordError("the index is UTF-16 text; save it as UTF-8", file.path)
         # A key may begin with #.

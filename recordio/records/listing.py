@@ -60,7 +60,7 @@ def find_files(source: Files, storage_options: Options = None) -> list[str]:
 
 
 def list_files(source: Files, storage_options: Options = None) -> Listing:
-    """As `find_files`, for those who report gaps, or do not mind them."""
+    """As `find_files`, but missing shards are returned and not raised."""
     if isinstance(source, Listing):
         return source
     return _listing([_match(path, storage_options) for path in given_paths(source)])
@@ -74,7 +74,7 @@ def match_files(pattern: str) -> Listing:
 def _listing(found: list[_Matches]) -> Listing:
     files = [file for matches in found for file in matches.files]
     marks = {mark for matches in found for mark in matches.marks}
-    # The marks of outputs that are there tell of those that are not.
+    # An ".unfinished" file beside one output shows that other outputs are missing.
     shown = marks.intersection(file + UNFINISHED for file in files) or marks
     gaps = [CorruptRecordError(UNFINISHED_REASON, mark) for mark in sorted(shown)]
     gaps += (gap for gap in _missing_shards(found) if f"{gap.path}{UNFINISHED}" not in marks)

@@ -59,7 +59,7 @@ class Manifest:
         self._page_crcs = np.frombuffer(footer["page_crcs"], "<u4")
 
     def release_file(self) -> None:
-        """For a reader that keeps the manifest: spare a descriptor if it is all in memory."""
+        """Call this once a reader is open, to give up the descriptor if the manifest is all in memory."""
         if not isinstance(self.file, LocalFile):
             return
         if self._whole is not None:

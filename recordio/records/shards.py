@@ -72,9 +72,9 @@ class Shards:
         """The checked payloads at `positions`. `compiled` allows Numba, to read them all without the GIL."""
         return self._blocks.read(as_positions(positions), compiled=compiled)
 
-    def read_heads(self, positions: np.ndarray, size: int, *, compiled: bool = False) -> Block:
+    def read_heads(self, positions: np.ndarray, size: int) -> Block:
         """At most the first `size` bytes of each payload, with no checksum verified."""
-        return self._blocks.read(as_positions(positions), head=size, compiled=compiled)
+        return self._blocks.read(as_positions(positions), head=size)
 
     def close(self) -> None:
         for reader in self.readers:

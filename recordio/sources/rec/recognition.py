@@ -23,7 +23,7 @@ from recordio.sources.rec.source import keep_for_spread, mean_bytes
 
 KINDS = ("images", "faces", "detection", "fields", "protobuf", "bytes")
 
-# Reading this much takes a moment, so that many headers are all read, and none is left to chance.
+# Up to this much is quick to read, so then every header is looked at and not only a sample of them.
 _AFFORDABLE_BYTES = 20_000 << 15
 _SCHEMA_ALL_READ = 1000
 _MOST_CANDIDATES = 16
