@@ -13,7 +13,7 @@ import pytest
 
 from recordio import Dataset, RecordIter
 from recordio import transforms as T
-from tests.support import contents
+from tests.support import contents, needs_posix
 
 
 @pytest.fixture
@@ -110,6 +110,7 @@ def test_a_closed_iterator_says_so_and_spares_a_given_dataset(ten):
     assert dataset[3][1] == 3
 
 
+@needs_posix
 def test_ctrl_c_ends_the_process(forty):
     script = f"""
 import time, recordio
@@ -147,6 +148,7 @@ def test_stop_iteration_in_a_users_function_does_not_end_the_epoch(ten):
         RecordIter(ten, transform=lambda image: next(iter(()))).next()
 
 
+@needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_it_goes_on_in_a_forked_child_and_a_pickled_copy(forty):
     batches = RecordIter(forty, 4, shuffle="chunks")

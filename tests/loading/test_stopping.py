@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 
 from recordio import Chunks, RecordIter, mx
-from tests.support import ROOT
+from tests.support import ROOT, needs_posix
 
 
 def positions(batches):
@@ -59,6 +59,7 @@ def mxnets(path, shuffle):
     return lambda: batches.reset() or batches, lambda batch: [int(batch.index[0]) - 1000]
 
 
+@needs_posix
 @pytest.mark.parametrize(
     ("face", "shuffle"), [(plain, True), (plain, Chunks(3, 2)), (pytorchs, True), (mxnets, True)]
 )
@@ -82,6 +83,7 @@ def test_a_loop_that_goes_on_after_an_interrupt_misses_nothing(forty, alarms, fa
         assert sorted(n for batch in seen for n in numbers(batch)) == list(range(40))
 
 
+@needs_posix
 def test_a_signal_handler_may_save_and_close(forty, alarms):
     (soon, quiet), closings = alarms, 0
     while closings < 20:
@@ -153,6 +155,7 @@ list(recordio.RecordIter({str(forty)!r}, 8, threads=1, transform=stall))
     assert run(script)[2].endswith("KeyboardInterrupt")
 
 
+@needs_posix
 def test_a_fork_among_busy_threads_can_load(forty):
     script = f"""
 import os, signal, warnings, recordio

@@ -35,9 +35,7 @@ def test_any_positions_give_their_payloads(shards, positions, repeats, compiled,
     assert list(block) == block.payloads() == [RECORDS[at] for at in positions]
     assert len(block.data) % 4 == 0 and not (block.starts % 4).any()
     assert (block.starts + block.sizes + 64 <= len(block.data)).all()
-    assert list(shards.read_heads(positions, head)) == [
-        RECORDS[at][:head] for at in positions
-    ]
+    assert list(shards.read_heads(positions, head)) == [RECORDS[at][:head] for at in positions]
 
 
 def test_records_are_located_and_sized(shards):
