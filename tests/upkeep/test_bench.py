@@ -114,11 +114,13 @@ def test_a_large_dataset_is_only_sampled(tmp_path):
 
 
 @pytest.mark.parametrize("batch_size", [1, 4])
-def test_damage_is_named_and_left_out(tmp_path, batch_size):
+def test_damage_is_named_and_left_out(tmp_path, monkeypatch, batch_size):
+    # Time enough to meet every sample on any machine, but none for the race.
+    monkeypatch.setattr(timing, "race", lambda contenders, _, race=timing.race: race(contenders, 0))
     data = bytearray((path := numbered(tmp_path / "a.rec", 3)).read_bytes())
     data[len(data) // 2] ^= 1
     path.write_bytes(data)
-    facts = json.loads(run(path, "--json", "--batch-size", batch_size, "--seconds", 0.5))
+    facts = json.loads(run(path, "--json", "--batch-size", batch_size, "--seconds", 3600))
     assert (facts["timed_samples"], facts["damaged"]) == (2, 1)
     assert "key 1" in facts["first_damage"] and "Left out 1 sample" in run(path)
 
