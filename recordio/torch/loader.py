@@ -19,10 +19,11 @@ from recordio.loading.builder import BatchBuilder
 from recordio.loading.cursor import Loop
 from recordio.loading.dataset import Channels
 from recordio.loading.notebook import DisplayedAdapter
-from recordio.loading.options import OTHER_LOADERS_NAMES, Options
+from recordio.loading.options import Options
 from recordio.loading.prefetch import Prefetcher
 from recordio.loading.stats import Stats
 from recordio.order import Chunks, LastBatch, Schedule
+from recordio.torch.dataloaders import OPTION_ADVICE, as_source, refuse_sampler
 from recordio.torch.processes import Processes
 from recordio.torch.tensors import GpuCopy, each_tensor, pinned_memory
 from recordio.transforms.tensors import as_tensor
@@ -51,7 +52,7 @@ class Loader(DisplayedAdapter):
 
     _last_batch = "spread"
 
-    @suggesting(OTHER_LOADERS_NAMES)
+    @suggesting(OPTION_ADVICE)
     def __init__(
         self,
         source: Any,
@@ -103,7 +104,8 @@ class Loader(DisplayedAdapter):
         timeout: float | None = None,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        options = keywords_of(locals())
+        options = keywords_of(locals()) | {"source": as_source(source)}
+        refuse_sampler(sampler)
         for own in ("device", "num_workers", "persistent_workers", "multiprocessing_context"):
             del options[own]
         self._processes = None
