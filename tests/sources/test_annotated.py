@@ -241,8 +241,11 @@ def test_a_state_is_refused_once_the_annotations_change(tmp_path):
     ("part", "change", "message"),
     [
         ("annotations", {"image_id": 7}, "image 7, which the file does not list"),
+        ("annotations", {"image_id": "103"}, "It has 103: write ids all as numbers"),
         ("annotations", {"category_id": 4}, "category 4"),
-        ("annotations", {"bbox": [1, 2, -3, 4]}, r"not \[left, top, width, height\]"),
+        ("annotations", {"bbox": [1, 2, -3, 4]}, r"not \[left, top, width, height\]: a side is negative"),
+        ("annotations", {"bbox": ["1", "2", "3", "4"]}, "as four numbers"),
+        ("images", {"width": 10**9}, "is 1000000000 x 48, over"),
         ("annotations", {"bbox": None}, "has no bbox"),
         ("images", {"id": 101}, "id 101 is given twice"),
         ("images", {"width": 0}, "needs a width"),
@@ -256,9 +259,17 @@ def test_wrong_coco_is_refused_by_name(tmp_path, part, change, message):
         Dataset(coco(tmp_path, document))
 
 
+def test_coco_boxes_in_fractions_are_refused(tmp_path):
+    document = coco_document()
+    for each in document["annotations"]:
+        each["bbox"] = [0.25, 0, 0.5, 1]
+    with pytest.raises(RecordIOError, match="fractions of the image"):
+        Dataset(coco(tmp_path, document))
+
+
 def test_images_that_lie_elsewhere_name_the_root(tmp_path):
     path = put(tmp_path / "annotations/a.json", coco(tmp_path / "val").read_text())
-    with pytest.raises(RecordIOError, match="root="):
+    with pytest.raises(RecordIOError, match=r"such as .*annotations.0\.jpg.*root="):
         Dataset(path)
     assert len(Dataset(path, root=tmp_path / "val")) == 4
 
@@ -270,6 +281,7 @@ def test_images_that_lie_elsewhere_name_the_root(tmp_path):
         ("3 0.5 0.5 0.1 0.1", "from 0 to 2"),
         ("1 0,5 0,5 0,1 0,1", "numbers with points"),
         ("1 0.5 0.5 0.1", "expected a box"),
+        ("1 0.5 0.5 -0.1 0.1", "is negative"),
         ("1 nan 0.5 0.1 0.1", "fractions"),
     ],
 )
@@ -320,5 +332,5 @@ def test_an_empty_file_of_annotations_is_no_empty_dataset(tmp_path):
 
 @pytest.mark.parametrize("images", [["train"], ["val", "images"]], ids=["another split's", "in two places"])
 def test_cocos_images_are_not_guessed(tmp_path, images):
-    with pytest.raises(RecordIOError, match="Give their folder as root="):
+    with pytest.raises(RecordIOError, match=r"that holds '0\.jpg' as root="):
         Dataset(coco_apart(tmp_path, "annotations/instances_val.json", *images))

@@ -113,6 +113,11 @@ def _objects(document: Any, wanted: list[str], path: str, opening: Opening) -> t
             f"Crowds left out: {len(every) - len(kept):,}. annotations=['crowd'] keeps and marks them."
         )
     boxes = np.array([each.bbox for each in kept], np.float64).reshape(-1, 4)
+    if (boxes % 1).any() and boxes.max() <= 1:
+        raise ValueError(
+            "no bbox has a number above 1, so they are fractions of the image. COCO's are in pixels: "
+            "multiply them by the image's width and height"
+        )
     whole_ids = all(type(id) is int and 0 <= id < 2**64 for id in rows)
     objects = Objects(
         paths,
@@ -164,10 +169,12 @@ def _size(image: dict[str, Any]) -> tuple[int, int]:
         width, height = (int(float(image[side])) for side in ("width", "height"))
     except (KeyError, TypeError, ValueError, OverflowError):
         width = height = 0
-    if min(width, height) < 1 or width * height > MAX_PIXELS:
+    if min(width, height) < 1:
         raise ValueError(
-            f"image {image['id']!r} needs a width and a height, of at most {MAX_PIXELS:,} pixels in all"
+            f"image {image['id']!r} needs a width and a height, which say what its boxes were drawn on"
         )
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"image {image['id']!r} is {width} x {height}, over {MAX_PIXELS:,} pixels in all")
     return width, height
 
 
@@ -193,10 +200,19 @@ def _check(each: Any, images: dict[Any, int], categories: dict[Any, int]) -> Non
     if not numbers or min(box[2:]) < 0:
         raise ValueError(
             f"the bbox of annotation {each.id!r} is {str(box)[:100]}, not [left, top, width, height]"
+            + (": a side is negative" if numbers else " as four numbers")
         )
     for what, id, known in (("image", each.image_id, images), ("category", each.category_id, categories)):
         if not isinstance(id, int | float | str) or id not in known:
-            raise ValueError(f"annotation {each.id!r} is of the {what} {id!r}, which the file does not list")
+            twins = [other for other in known if str(other) == str(id)]
+            advice = (
+                f"It has {twins[0]!r}: write ids all as numbers or all as text"
+                if twins
+                else f"Add the {what}, or remove its annotations"
+            )
+            raise ValueError(
+                f"annotation {each.id!r} is of the {what} {id!r}, which the file does not list. {advice}"
+            )
 
 
 def _keypoints(

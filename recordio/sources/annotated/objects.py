@@ -76,8 +76,8 @@ class AnnotatedImages(LooseFiles):
         super().__init__(name, kind, fields, root, files, columns, opening, classes, objects.ids)
         if len(self) and not self.mean_bytes:
             raise RecordIOError(
-                f"{name}: its images, such as {objects.paths[0]!r}, are not in {root}. "
-                "Give their folder as root= (--root)."
+                f"{name}: its images are not there, such as {self.locate(0)[0]}. "
+                f"Give the folder that holds {objects.paths[0]!r} as root= (--root)."
             )
 
     def parse(self, block: Block, positions: np.ndarray) -> Rows:

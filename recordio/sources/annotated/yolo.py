@@ -115,12 +115,10 @@ def _corners(values: list[float], has_keypoints: bool) -> list[float]:
         raise ValueError(
             "expected a box or an outline after the class; keypoints need a kpt_shape in data.yaml"
         )
-    if (
-        not all(abs(value) <= _LARGEST_FRACTION for value in values)
-        or corners[2] < corners[0]
-        or corners[3] < corners[1]
-    ):
+    if not all(abs(value) <= _LARGEST_FRACTION for value in values):
         raise ValueError("a box is its centre, width and height as fractions of the image, not in pixels")
+    if corners[2] < corners[0] or corners[3] < corners[1]:
+        raise ValueError("the box's width or height is negative")
     return corners
 
 
