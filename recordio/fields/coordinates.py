@@ -42,6 +42,15 @@ class Boxes(Marked):
         # With a dtype it differs from the bare class, which leaves stored boxes their own format.
         return BoxesField(dtype="float32", format=_box_format(format), fractions=units == "fractions")
 
+    def check_corners(self) -> None:
+        """For writing. A box that is inside out has no area, so training would drop it unnoticed."""
+        boxes = self.values.reshape(-1, 4)
+        if self.format == "xyxy" and (inverted := (boxes[:, 2:] < boxes[:, :2]).any(axis=1)).any():
+            raise ValueError(
+                f"the box {boxes[inverted][0].tolist()} is not [left, top, right, bottom]. If its last two "
+                "numbers are a width and a height, pass format='xywh' or 'cxcywh'"
+            )
+
     def pack(self) -> bytes:
         return struct.pack("<I", BOX_FORMATS.index(self.format)) + pack_array(self.values)
 

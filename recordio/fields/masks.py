@@ -1,5 +1,6 @@
 """Masks: a value for each pixel of the sample's image, moved with it and never blended."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
@@ -42,6 +43,8 @@ class Mask(_Pixels):
     height_axis = 0
 
     def __init__(self, values: Any) -> None:
+        if isinstance(values, str | os.PathLike):
+            raise TypeError(f"a mask is an array or a file's bytes: write Path({str(values)!r}).read_bytes()")
         super().__init__(_decoded(values))
         if self.values.ndim not in (2, 3) or self.values.dtype.kind == "c":
             raise ValueError(
@@ -108,6 +111,11 @@ class MaskField(PixelsField):
         return _MovingMask(column)
 
     def stack(self, name: str, column: Any, padding: Padding) -> tuple[np.ndarray, np.ndarray | None]:
+        if len(kinds := {mask.ndim: list(mask.shape) for mask in column}) > 1:
+            raise ValueError(
+                f"the masks in {name!r} have the shapes {' and '.join(map(str, kinds.values()))}, as when "
+                "some files are gray and others colour. Save them alike, or make them so with T.OnSample"
+            )
         if len({mask.shape for mask in column}) > 1:
             return self.pad(name, column, padding)
         return np.stack(column), None
@@ -186,7 +194,13 @@ def check_size(own: tuple[int, ...], size: tuple[int, ...] | None) -> None:
 def check_fill(fill: float, dtype: DTypeLike) -> None:
     """A mask of booleans takes any number but 0 as True."""
     if np.dtype(dtype) != bool:
-        exactly(fill, dtype, "mask_fill")
+        try:
+            exactly(fill, dtype, "mask_fill")
+        except ValueError as error:
+            raise ValueError(
+                f"{error}. Masks are moved before they are cast, so choose a value that the stored ones can "
+                "hold, such as 255, and give that to the loss as ignore_index"
+            ) from None
 
 
 def _render(planes: list[np.ndarray], geometry: Geometry) -> list[np.ndarray]:
@@ -206,4 +220,6 @@ def _decoded(values: Any, upright: bool = True) -> Any:
         pixels = codec.decode_stored(data, upright)
     except codec.ImageError as error:
         raise ValueError(f"it is not an image: {error}") from None
+    if pixels.dtype == bool:  # A 1-bit file. As booleans, a border of mask_fill=255 would become class 1.
+        pixels = pixels.astype(np.uint8)
     return pixels[:, :, 0] if pixels.shape[2] == 1 else pixels

@@ -100,6 +100,8 @@ def conform(sample: Mapping[str, Any], fields: Fields) -> dict[str, Any]:
             ):
                 value = _as_mask(value)
             values[name] = _stored(value, fields.get(name))
+            if isinstance(value, Boxes):
+                value.check_corners()
         except (TypeError, ValueError) as error:
             raise type(error)(f"its field {name!r} cannot be stored: {error}") from None
     _check_pixels(values)

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -132,8 +133,14 @@ class Lambda(Transform):
     bare = False
 
     def __post_init__(self) -> None:
-        if isinstance(self.lambd, type) and issubclass(self.lambd, Transform):
-            raise TypeError(f"{self.lambd.__name__} is a class: write {self.lambd.__name__}(...)")
+        # Any library's transform with its brackets forgotten, or torchvision's `weights.transforms`.
+        maker = self.lambd.func if isinstance(self.lambd, partial) else self.lambd
+        if isinstance(maker, type) and any("__call__" in vars(kind) for kind in maker.__mro__):
+            raise TypeError(
+                f"{maker.__name__} is a class: write {maker.__name__}(...)"
+                if maker is self.lambd
+                else "this is no transform until it is called, as in weights.transforms()"
+            )
         if not callable(self.lambd):
             raise TypeError(f"a transform is one of recordio.transforms or a function, not {self.lambd!r}")
         try:

@@ -89,7 +89,7 @@ class Normalize(Conversion):
             tuple(np.ravel(values).astype(float).tolist()) for values in (self.mean, self.std)
         )
         if len(self.mean) == 3 and 1 < max(self.mean) <= 255 and self.scale and not self.any_scale:
-            raise self._off_scale("0 to 255", "255, or for float images pass any_scale=True")
+            raise self._off_scale("0 to 255", "255, or pass scale=False")
         if not all(value > 0 for value in self.std):
             raise ValueError(f"each std must be above 0, not {self.std}")
 

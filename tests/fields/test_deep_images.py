@@ -129,7 +129,7 @@ def test_fills_are_on_the_images_own_scale(tmp_path):
     for step in (T.Pad(1, fill=256), T.RandomCrop(4, 1, fill=0.5), T.RandomRotation(9, fill=-1)):
         with pytest.raises(ValueError, match=r"'image' cannot be filled.* 0 to 255"):
             RecordIter(plain, transform=step)
-    with pytest.raises(ValueError, match="mask_fill -1 would become 255"):
+    with pytest.raises(ValueError, match=r"mask_fill -1 would become 255.*ignore_index"):
         RecordIter(plain, transform=T.Pad(1, mask_fill=-1))
 
 

@@ -188,3 +188,35 @@ def test_albumentations_refuses_to_leave_a_plain_array_behind(path, A):
     written(path, [two_boxes(boxes=np.ones((2, 4)))])
     with pytest.raises(ValueError, match=r"recordio\.Boxes\.spec"):
         RecordIter(path, transform=T.Albumentations(A.HorizontalFlip()))
+
+
+def test_an_albumentations_pipeline_needs_no_wrapper(path, A):
+    written(path, [painted(seed, 50, 60) for seed in range(4)])
+    pipeline = A.Compose([A.HorizontalFlip(), A.RandomCrop(30, 34)])
+    bare, wrapped = (
+        first_batch(path, 4, transform=[step, FLIP]) for step in (pipeline, T.Albumentations(pipeline))
+    )
+    assert contents(bare) == contents(wrapped) and bare["mask"].shape == (4, 30, 34)
+
+
+def test_a_transform_with_its_brackets_forgotten_is_refused_at_once(path):
+    torchvision = pytest.importorskip("torchvision")
+    written(path, [{"image": EncodedImage(picture(0))}])
+    for step, advice in (
+        (T.ToTensor, r"write ToTensor\("),
+        (torchvision.transforms.ToTensor, r"write ToTensor\("),
+        (torchvision.models.ResNet18_Weights.DEFAULT.transforms, r"weights.transforms\(\)"),
+    ):
+        with pytest.raises(TypeError, match=advice):
+            Dataset(path, [step])
+
+
+def test_gray_and_colour_masks_in_one_batch_are_explained(path):
+    def varying(sample):
+        return sample | {"mask": np.dstack([sample["mask"]] * 3)} if sample["mask"].any() else sample
+
+    written(
+        path, [{"image": EncodedImage(picture(0)), "mask": np.full((30, 40), n, np.uint8)} for n in (0, 1)]
+    )
+    with pytest.raises(ValueError, match=r"'mask'.*\[30, 40\].*\[30, 40, 3\].*T.OnSample"):
+        first_batch(path, transform=T.OnSample(varying))

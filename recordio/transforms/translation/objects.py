@@ -1,9 +1,10 @@
 """Recognises the libraries' objects by their exact types, and opens their containers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from recordio.transforms.albumentations import Albumentations
 from recordio.transforms.base import Lambda, Transform, flatten, leaves
 
 V1, V2, TIMM = "torchvision.transforms", "torchvision.transforms.v2", "timm.data.transforms"
@@ -30,7 +31,11 @@ def identify(given: Any) -> tuple[str | None, str | None]:
 
 def takes_tensors(given: Any) -> bool:
     """Whether its class is, or derives from, one of the libraries', none of which works on NumPy's arrays."""
-    return any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in type(given).__mro__)
+    return _comes_from(given, _LIBRARIES)
+
+
+def _comes_from(given: Any, libraries: Sequence[str]) -> bool:
+    return any(kind.__module__.partition(".")[0] in libraries for kind in type(given).__mro__)
 
 
 def unpacked(transform: Any, pasted: bool = False) -> Iterator[Transform]:
@@ -40,6 +45,8 @@ def unpacked(transform: Any, pasted: bool = False) -> Iterator[Transform]:
             yield step
         elif (inside := _contents(step.lambd)) is not None:
             yield from unpacked(inside, True)
+        elif _comes_from(step.lambd, ["albumentations"]):
+            yield Albumentations(step.lambd)
         else:
             yield Pasted(step.lambd) if pasted or takes_tensors(step.lambd) else step
 
