@@ -2,10 +2,10 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Sequence
 
 from recordio.cli.output import count, explain, progress_bar, report, say
+from recordio.cli.shell import typed_arguments
 from recordio.errors import RecordIOError
 from recordio.packing import listing
 from recordio.sources.lists import read_list
@@ -33,7 +33,10 @@ _KEYS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parse(list(sys.argv[1:] if argv is None else argv))
+    try:
+        args = _parse(typed_arguments() if argv is None else list(argv))
+    except ValueError as error:
+        _parser().error(str(error))
     try:
         if not os.path.isdir(args.root):
             raise RecordIOError(f"{args.root} is not a folder.")
@@ -59,6 +62,7 @@ def _write_lists(args: argparse.Namespace) -> None:
         say(f"{folder} {label}")
     for ending, share in listing.deal(rows, args.shuffle, args.chunks, args.train_ratio, args.test_ratio):
         path = os.path.abspath(args.prefix) + ending
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         listing.write_list(path, share)
         say(f"Listed {count(len(share), 'image')} in {path}.", err=True)
 
@@ -94,7 +98,7 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
     from recordio.records.names import refuse_overlap
     from recordio.sources.options import Opening
     from recordio.sources.rec.writer import Writer
-    from recordio.sources.tables.opening import open_list
+    from recordio.sources.tables.opening import check_root, open_list
 
     refuse_overlap(output, [path])
     conversion: Conversion = Unchanged()
@@ -113,7 +117,8 @@ def _pack(args: argparse.Namespace, path: str, output: str) -> None:
         memory_mb = args.memory_mb or DEFAULT_MEMORY_MB
         engine = Engine(conversion, args.num_thread, not args.strict, progress, memory_mb)
         job = Job(writer, engine, opening, summary, num_parts=args.nsplit, part_index=args.part)
-        job.copy_list(open_list(path, args.root, opening), max_labels=None if args.pack_label else 1)
+        check_root(path, listed := open_list(path, args.root, opening), args.root, opening, "ROOT")
+        job.copy_list(listed, max_labels=None if args.pack_label else 1)
     report(summary, f"{path}: packed")
 
 

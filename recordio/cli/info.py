@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from typing import Any
+from unicodedata import east_asian_width
 
 import click
 
@@ -20,7 +21,7 @@ _ENOUGH_TO_COMPARE = 10
 @click.option("--exact", is_flag=True, help="Read every record, where a large dataset is otherwise sampled.")
 @source_options
 def info(path: str, as_json: bool, exact: bool, **options: Any) -> None:
-    """Show the layout, counts, classes, image sizes and schema of PATH.
+    """Show the kind of samples in PATH, their number, classes, image sizes and fields.
 
     PATH is any source: a file, a folder, a quoted pattern or a URL. Figures taken from a sample say so.
     """
@@ -47,7 +48,7 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, ...]]:
     )
     if facts["format"] != "rec":
         yield "Format", facts["format"]
-    yield "Layout", facts["layout"]
+    yield "Kind", facts["layout"]
     if facts["format"] == "rec":
         yield "Records", f"{facts['records']:,}"
     yield "Samples", f"{facts['samples']:,}"
@@ -88,17 +89,24 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, ...]]:
 
 
 def _balance(classes: dict[str, int]) -> Iterator[tuple[str, ...]]:
-    most = max(classes.values())
-    yield "Classes", f"{len(classes):,}, with {min(classes.values()):,} to {most:,} each", "class_counts"
-    shown = [(printable(name), number) for name, number in classes.items()]
+    least, most = min(classes.values()), max(classes.values())
+    each = f"{least:,} to {most:,}" if least < most else f"{most:,}"
+    yield "Classes", f"{len(classes):,}, with {each} each", "class_counts"
+    shown = [(printable(name)[:40], number) for name, number in classes.items()]
     if len(shown) > _CLASSES_SHOWN:
         shown.sort(key=lambda pair: -pair[1])
         shown = shown[: _CLASSES_SHOWN // 2] + shown[-_CLASSES_SHOWN // 2 :]
-    width = min(40, max(len(name) for name, _ in shown))
+    width = max(_columns(name) for name, _ in shown)
     for at, (name, number) in enumerate(shown):
         if at == _CLASSES_SHOWN // 2 and len(shown) < len(classes):
             yield "", f"... {count(len(classes) - len(shown), 'other class')}, listed by --json"
-        yield "", f"{name[:width]:<{width}}  {number:>{len(f'{most:,}')},}  {'#' * -(-_BAR * number // most)}"
+        padded = name + " " * (width - _columns(name))
+        yield "", f"{padded}  {number:>{len(f'{most:,}')},}  {'#' * -(-_BAR * number // most)}"
+
+
+def _columns(text: str) -> int:
+    """A terminal gives two to a Chinese, Japanese or Korean letter."""
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
 def _span(span: dict[str, float]) -> str:

@@ -1,12 +1,15 @@
 """The `recordio` command. Exit 0 when all is well, 1 for bad data and 2 for bad usage."""
 
+import sys
 import warnings
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
 import click
 
 from recordio.cli.output import explain, say, say_notes
+from recordio.cli.shell import typed_arguments
 from recordio.errors import RecordIOError
 
 # Imported only when named, so that no command pays for another's dependencies.
@@ -27,9 +30,14 @@ COMMANDS = {
 
 
 class _Commands(click.Group):
-    def main(self, *arguments: Any, **options: Any) -> Any:
-        # A pattern is one dataset, which the commands expand for themselves.
-        return super().main(*arguments, windows_expand_args=False, **options)
+    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
+        # Left to itself on Windows, Click would expand a pattern, which here is one dataset.
+        try:
+            args = typed_arguments() if args is None else args
+        except ValueError as error:
+            say(f"Error: {error}", err=True)
+            sys.exit(2)
+        return super().main(args, *more, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -59,4 +67,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="recordio-loader")
 def main() -> None:
-    """Pack, inspect, mend and combine RecordIO datasets."""
+    """Inspect, time, pack, repair and serve datasets for training."""

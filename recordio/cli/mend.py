@@ -50,7 +50,7 @@ def verify(paths: tuple[str, ...], all_duplicates: bool, **options: Any) -> None
     if report.faults:
         if report.of_records:
             say("`recordio repair` copies the intact records. For a faulty index, use `recordio index`.")
-        else:
+        elif report.records:
             say("`recordio pack --skip-bad` copies the intact samples.")
         sys.exit(1)
 

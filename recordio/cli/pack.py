@@ -12,7 +12,7 @@ from recordio.storage.base import is_url
 
 
 @click.command(short_help="Copy a folder, a table, arrays or shards into a .rec.")
-@click.argument("source", nargs=-1, required=True)
+@click.argument("source", metavar="SOURCE...", nargs=-1)
 @click.argument("output", metavar="OUT.rec")
 @source_options
 @click.option(
@@ -26,7 +26,7 @@ from recordio.storage.base import is_url
 @click.option("--encoding", metavar="[jpg|png]", help="Re-encode in this format.  [default: jpg]")
 @click.option("--channels", metavar="[RGB|gray|RGBA]", help="Re-encode with these channels.  [default: RGB]")
 @click.option("--new-classes", is_flag=True, help="Number the classes from 0, whatever lies beside OUT.rec.")
-@click.option("--names", is_flag=True, help="Store each image's name in its extra.")
+@click.option("--names", is_flag=True, help="Store each image's path with it.")
 @click.option("--renumber", is_flag=True, help="Ignore a list's indexes, and give its rows new keys.")
 @click.option("--shuffle", is_flag=True, help="Store the images in a random order.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="Which random order.")
@@ -62,9 +62,11 @@ def pack(source: tuple[str, ...], output: str, **options: Any) -> None:
       recordio pack data/train train.rec
       recordio pack data/val val.rec --classes train.rec --resize 256
     """
+    if not source or (os.path.isdir(output) and source[0].lower().endswith(".rec")):
+        raise click.UsageError("Name the source and then the output, as in `recordio pack photos train.rec`.")
     for path in source:
         if not (is_url(path) or os.path.exists(path) or set(path) & set("*?[{")):
-            raise click.BadParameter(f"Path {path!r} does not exist.", param_hint="SOURCE")
+            raise click.BadParameter(f"{path} does not exist.", param_hint="SOURCE")
     options = {name: value for name, value in options.items() if value is not None}
     with progress_bar(" samples") as progress:
         summary = packing.pack(source, output, progress=progress, **options)

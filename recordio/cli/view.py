@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from pathlib import PurePath
 from typing import Any
 
 import click
@@ -71,7 +72,7 @@ def view(path: str, output: str | None, transform: str | None, overwrite: bool, 
     from recordio.upkeep.recipe_text import parse_transform
 
     if output is None:
-        stem = re.split(r"[*?[{]|\.\w+$", os.path.basename(path.rstrip("/")))[0].strip("-_.") or "samples"
+        stem = re.split(r"[*?[{]|\.\w+$", PurePath(path).name)[0].strip("-_.") or "samples"
         names = itertools.chain([f"{stem}.png"], (f"{stem}-{number}.png" for number in itertools.count(2)))
         output = next(name for name in names if not os.path.lexists(name))
     elif not output.lower().endswith(".png"):

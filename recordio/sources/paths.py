@@ -1,5 +1,7 @@
 """Finding the file that a table names, though the table was written on another machine."""
 
+import codecs
+import locale
 import os
 import re
 from unicodedata import normalize
@@ -10,6 +12,7 @@ from recordio.storage.files import is_url
 from recordio.storage.paths import absolute, is_rooted, join, real, slashed
 
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_PROBES = 256  # Names that are looked for to tell a table's encoding.
 
 
 class Locator:
@@ -23,18 +26,22 @@ class Locator:
         self._whole_root = join(absolute(root), "")
         self._foreign_root = ""
         self._stems: dict[str, dict[str, list[str]]] = {}
+        # Windows' own encoding, until a name shows whether the table is in it. Elsewhere it is UTF-8.
+        self._code_page = codecs.lookup(locale.getencoding()).name
+        self._probes_left = 0 if self._code_page == "utf-8" or is_url(root) else _PROBES
+        self._is_in_code_page = False
         self.outside = 0  # How many paths so far.
 
     def __call__(self, name: str) -> str:
         if "\0" in name or "\n" in name:
             raise ValueError("the path has a line break or a NUL in it, perhaps from a stray quote")
-        name = slashed(name)
+        name = slashed(name if name.isascii() else self._recoded(name))
         if name.isascii() or len(forms := {normalize("NFC", name), normalize("NFD", name)} - {name}) == 0:
             path = self._locate(name)
         else:
             # macOS stores an accent apart from its letter, and other systems with it.
             paths = [self._locate(form) for form in (name, *sorted(forms))]
-            path = paths[0] if is_url(self.root) else next(filter(self.exists, paths), paths[0])
+            path = paths[0] if is_url(self.root) else next(filter(self._is_found, paths), paths[0])
         if ".." in path or ":" in path or path[:1] == "/":
             self._opening.check_inside(path, self.root)
             self.outside += bool(is_rooted(path) or path.startswith("../"))
@@ -60,6 +67,23 @@ class Locator:
             return self._opening.optional(path) is not None
         return os.path.isfile(path) and (not boundary or boundary.holds(path))
 
+    def _is_found(self, path: str) -> bool:
+        """Even asking about a path that is not allowed could make Windows log in to another host."""
+        return (self._opening.allow_outside or not is_rooted(path)) and self.exists(path)
+
+    def _recoded(self, name: str) -> str:
+        """On Windows, Excel and MXNet's im2rec save in the system's encoding, which can pass for UTF-8."""
+        if not (self._probes_left or self._is_in_code_page):
+            return name
+        recoded = name.encode(errors="surrogateescape").decode(self._code_page, "replace")
+        if self._probes_left:
+            self._probes_left -= 1
+            if self._is_found(self._locate(slashed(name))):
+                self._probes_left = 0
+            elif self._is_found(self._locate(slashed(recoded))):
+                self._probes_left, self._is_in_code_page = 0, True
+        return recoded if self._is_in_code_page else name
+
     def _images_in(self, folder: str) -> dict[str, list[str]]:
         if folder not in self._stems:
             stems = self._stems[folder] = dict[str, list[str]]()
@@ -74,8 +98,7 @@ class Locator:
             return name
         if name.startswith(self._whole_root):
             return name[len(self._whole_root) :].lstrip("/")
-        may_be_read = self._opening.allow_outside or not is_rooted(name)
-        if is_url(name) or (may_be_read and not is_url(self.root) and self.exists(name)):
+        if is_url(name) or (not is_url(self.root) and self._is_found(name)):
             return name
         name = name.replace("\\", "/")
         if _ABSOLUTE.match(name) and not self._foreign_root:

@@ -99,6 +99,8 @@ def of_folder(folder: str, opening: Opening) -> tuple[str, list[str]]:
 def _of_file(path: str, opening: Opening) -> str:
     if is_records_name(path):
         return "rec"
+    if path.lower().endswith((".idx", ".manifest")) and opening.optional(records := f"{stem(path)}.rec"):
+        raise RecordIOError(f"{path} only describes {records}. Name that file.")
     file = opening.open(path)
     head, name = file.read(0, min(file.size, _HEAD_BYTES)), os.path.basename(path).partition("?")[0]
     file.close()
@@ -213,9 +215,7 @@ def _refuse_other_labels(folder: str, tree: ImageTree, opening: Opening) -> None
     near = [path for path in tree.others if path.count("/") < 2]
     for path in [path for path in near if path.lower().endswith(".json")][:8]:
         if _of_file(whole := join(folder, path), opening) == "coco":
-            raise _ambiguous(
-                folder, f"has COCO's annotations. For those open {whole}, with a root=", ["folder"]
-            )
+            raise _ambiguous(folder, f"has COCO's annotations. For those open {whole}", ["folder"])
     for path in near:
         if TABLE_NAME.search(path) and not (opening.packing and path.lower().endswith(".lst")):
             whole = join(folder, path)

@@ -27,7 +27,7 @@ def parse_transform(text: str, check: Callable[[dict[str, Any]], None] | None = 
         why = error.msg
     except (TypeError, ValueError, RecursionError) as error:
         why = str(error)
-    raise ValueError(f"Cannot read the transform {text[:200]!r}: {why.rstrip('.')}.")
+    raise ValueError(f"Cannot read the transform {text[:200]!r}: {why.rstrip('.?')}.")
 
 
 def _as_data(node: ast.expr) -> Any:

@@ -1,4 +1,5 @@
 import json
+import os
 import random
 import shutil
 import signal
@@ -222,3 +223,47 @@ def test_a_warning_is_a_note(tmp_path):
     command = [sys.executable, "-m", "recordio", "info", "a.rec"]
     (line,) = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr.splitlines()
     assert line.startswith("Note: a.idx stops before the end")
+
+
+def test_the_usual_slips_are_named(run, tmp_path):
+    run("pack", VAL, "a.rec")
+    assert "the source and then the output" in run("pack", VAL, status=2)
+    assert "the source and then the output" in run("pack", "b.rec", VAL, status=2)
+    assert "only describes a.rec" in run("info", "a.idx", status=1)
+    assert "comma." in run("view", "a.rec", "--transform", "Resize(8) CenterCrop(8)", status=2)
+    run("extract", "a.rec", "images")
+    shutil.move("images/a.lst", "a.lst")
+    assert "images: pass that as root= (--root)" in run("pack", "a.lst", "b.rec", status=1)
+
+
+def test_verify_suggests_no_copy_of_what_it_cannot_open(run, tmp_path):
+    Path("a.lst").write_text("not a list\n")
+    assert "--skip-bad" not in run("verify", "a.lst", status=1)
+
+
+def test_info_lines_up_wide_letters(run):
+    with Writer("a.rec", classes=["cat", "猫"]) as out:
+        for label in range(2):
+            out.write_image(picture(label), label)
+    said = run("info", "a.rec")
+    assert "2, with 1 each" in said and " cat  1" in said and " 猫   1" in said
+
+
+def test_view_names_its_sheet_after_a_folder(run):
+    assert run("view", f"{VAL}{os.sep}", "-n", 1) == "Wrote val.png.\n"
+
+
+def test_arguments_as_windows_shells_pass_them(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("recordio.cli.shell._IS_WINDOWS", True)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+
+    def typed(*words):
+        monkeypatch.setattr(sys, "argv", ["recordio", *words])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code
+
+    assert typed("pack", str(VAL), "~/a.rec") == 0 and (tmp_path / "a.rec").exists()
+    assert typed("pack", r'.\My Data" a.rec') == 2
+    assert capsys.readouterr().err.endswith("Leave it out after .\\My Data\n")

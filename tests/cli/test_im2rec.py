@@ -161,3 +161,9 @@ def test_a_jpeg_of_endless_scans_reaches_no_decoder(tmp_path, capsys, options):
     (tmp_path / "a.lst").write_text("0\t0\ta.jpg\n")
     assert main([str(tmp_path / "a.lst"), str(tmp_path), str(tmp_path / "a.rec"), *options]) == 1
     assert "scans for a JPEG" in capsys.readouterr().err
+
+
+def test_a_new_folder_for_lists_is_made_and_a_wrong_root_is_named(tmp_path, capsys):
+    assert im2rec(tmp_path / "lists/data", SOURCE, "--list", "--recursive") == 0
+    assert im2rec(tmp_path / "lists/data", SOURCE.parent) == 1
+    assert "src: pass that as ROOT" in capsys.readouterr().err

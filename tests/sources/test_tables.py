@@ -205,3 +205,30 @@ def test_a_table_at_a_url_is_the_same_dataset(store, scheme):  # noqa: F811
 def test_the_words_of_a_title_are_no_columns_of_a_list(opened, title):
     data = opened(f"{title}\n7\t1\ta.png\n8\t0\tb c.png\n", "t.lst")
     assert labels_of(data) == [1, 0] and RecordIter(data, 2).next().index.tolist() == [7, 8]
+
+
+# In GBK, the first also reads as UTF-8, and the second holds the byte of a backslash.
+@pytest.mark.parametrize("name", ["图片.png", "乗.png"])
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8"])
+def test_a_list_may_be_in_windows_own_encoding(opened, tmp_path, monkeypatch, name, encoding):
+    put(tmp_path, {name: 1, "猫.png": 2})
+    text = f"0\t0\tlost é.png\n1\t1\t{name}\n2\t2\t猫.png\n".encode(encoding)
+    monkeypatch.setattr("locale.getencoding", lambda: "cp936")
+    data = opened(text, "t.lst")
+    wanted = opened("1\t1\tb c.png\n2\t2\t007.png\n", "plain.lst")
+    assert all(np.array_equal(data[at + 1][0], wanted[at][0]) for at in range(2))
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "cp1252"])
+def test_a_list_whose_letters_are_lost_blames_its_encoding(opened, tmp_path, encoding):
+    put(tmp_path, {"方块.png": 1})
+    with pytest.raises(FileNotFoundError, match="not saved as UTF-8"):
+        opened("0\t0\t方块.png\n".encode(encoding, "replace"), "t.lst")
+
+
+def test_a_path_that_is_not_allowed_is_never_looked_for(opened, monkeypatch):
+    asked = []
+    monkeypatch.setattr("os.path.isfile", asked.append)
+    with pytest.raises(RecordIOError, match="allow_outside"):
+        opened("0\t0\t/elsewhere/é.png\n".encode(), "t.lst")
+    assert not [path for path in asked if str(path).startswith("/elsewhere")]

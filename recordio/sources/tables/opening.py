@@ -29,14 +29,17 @@ from recordio.sources.tables.reading import Cells, Head, read_cells, read_head
 from recordio.sources.tables.source import ListedImages
 from recordio.sources.trees import as_text
 from recordio.storage.files import is_web
+from recordio.storage.paths import is_rooted
 from recordio.tables import is_number
 
 _HELD_OUT = re.compile(r"(?<![a-z])(validation|valid|val|test)(?![a-z])(?=[^/]*(/metadata\.\w+)?$)")
+# Bytes of another encoding, or the marks that Excel writes for letters that its encoding lacks.
+_LOST_LETTERS = re.compile(r"[\udc80-\udcff]|\?\?").search
 _REPORT_EVERY = 1 << 14
 _FOLDERS_TRIED = 32
 
 
-def open_table(paths: list[str], opening: Opening) -> LooseFiles:
+def open_table(paths: list[str], opening: Opening, *, needs_files: bool = True) -> LooseFiles:
     if len(paths) > 1:
         raise AmbiguousSource(
             f"{paths[0]} and {paths[1]} are tables, which open one at a time. recordio.Mix joins them."
@@ -51,8 +54,8 @@ def open_table(paths: list[str], opening: Opening) -> LooseFiles:
         source = _of_cells(
             read_cells(path, _with_names(path, head), opening), Locator(root, opening), opening
         )
-    if not source.mean_bytes and not opening.packing:
-        _explain_no_files(path, source, Locator(root, opening), opening)
+    if needs_files:
+        check_root(path, source, root, opening)
     return source
 
 
@@ -230,7 +233,9 @@ def _check_training_table(path: str, names: list[str], opening: Opening) -> None
     if opening.classes is not None or opening.packing or other == path or not opening.optional(other):
         return
     try:
-        theirs = open_table([other], replace(opening, packing=True, notes=[])).classes or []
+        theirs = (
+            open_table([other], replace(opening, packing=True, notes=[]), needs_files=False).classes or []
+        )
     except (RecordIOError, ValueError):
         return  # It is not a table like this one.
     if clash := classes.disagreement(names, path, theirs, other):
@@ -239,15 +244,22 @@ def _check_training_table(path: str, names: list[str], opening: Opening) -> None
         )
 
 
-def _explain_no_files(path: str, source: LooseFiles, locator: Locator, opening: Opening) -> None:
-    """None of the few files that were tried is there. Raise, unless the rest may be."""
-    if source.file_sizes(np.unique(np.linspace(0, len(source) - 1, 256).astype(np.int64))).any():
+def check_root(
+    path: str, source: LooseFiles, root: str, opening: Opening, option: str = "root= (--root)"
+) -> None:
+    """Raise if the table's files seem all to be missing, as the fault is then not theirs."""
+    spread = np.unique(np.linspace(0, len(source) - 1, 256).astype(np.int64))
+    if source.mean_bytes or source.file_sizes(spread).any():
         return
-    first = str(source.names.at(0))
-    advice = "Give the folder where its paths begin as root= (--root)."
+    first, locator = str(source.names.at(0)), Locator(root, opening)
+    if locator.exists(first):
+        return  # It is empty, which is reported when it is read.
+    advice = f"Give the folder where its paths begin as {option}."
+    if _LOST_LETTERS(first):
+        advice = "The names were not saved as UTF-8. Save the table again in that encoding."
     for name in opening.top(locator.root).folders[:_FOLDERS_TRIED] if opening.is_folder(locator.root) else ():
-        if ".." not in first and locator.exists(locator.of_id(f"{name}/{first}")):
-            advice = f"It is in {locator.root}{name}: pass that as root= (--root)."
+        if ".." not in first and not is_rooted(first) and locator.exists(locator.of_id(f"{name}/{first}")):
+            advice = f"It is in {locator.root}{name}: pass that as {option}."
             break
     raise FileNotFoundError(
         f"{path} names files that are not there, such as {locator.whole(first)}. {advice}"
