@@ -43,6 +43,8 @@ _FILE = click.Path(exists=True, dir_okay=False)
 def serve(folder: str, **options: Any) -> None:
     """Make batches of the datasets under FOLDER for `RecordIter(NAME, service=URL)`.
 
+    Open that URL in a browser to look through them.
+
     \b
     Examples:
       recordio serve data

@@ -11,6 +11,7 @@ import click
 from recordio.cli.output import say
 from recordio.cli.sources import source_options
 from recordio.storage import system
+from recordio.storage.base import is_url
 
 _BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 
@@ -75,8 +76,8 @@ def view(path: str, output: str | None, transform: str | None, overwrite: bool, 
         stem = re.split(r"[*?[{]|\.\w+$", PurePath(path).name)[0].strip("-_.") or "samples"
         names = itertools.chain([f"{stem}.png"], (f"{stem}-{number}.png" for number in itertools.count(2)))
         output = next(name for name in names if not os.path.lexists(name))
-    elif not output.lower().endswith(".png"):
-        raise click.UsageError(f"{output} does not end in .png.")
+    elif is_url(output) or not output.lower().endswith(".png"):
+        raise click.UsageError(f"{output} is not the name of a .png file on this machine.")
     sheet = viewing.view(path, transform=parse_transform(transform) if transform else None, **options)
     png = as_png(sheet)
     if overwrite and os.path.lexists(output):

@@ -12,7 +12,7 @@ _ON_THE_HOST = "arrays are in host memory; move them with your framework"
 _ADVICE = {
     r"(image|img)\.(det|\w*Aug)": "give ImageIter or ImageDetIter its keyword, or a function in aug_list",
     r"(image|img)\.|gluon\.data\.vision\.transforms": "use recordio.transforms, or OpenCV",
-    r"gluon\.data\.vision\.": "pack the images with `recordio pack`, then use ImageRecordDataset",
+    r"gluon\.data\.vision\.": "recordio.Dataset opens a folder, a list or a .rec",
     r"gluon\.data\.": "use recordio.RecordIter, or torch.utils.data.DataLoader and its samplers",
     r"io\.ImageRecord": "use mx.io.ImageRecordIter, which reports `pad` and `index` correctly",
     r"io\.": "read the data into arrays and use mx.io.NDArrayIter, or use recordio.RecordIter",

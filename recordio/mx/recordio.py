@@ -180,7 +180,14 @@ class MXIndexedRecordIO(MXRecordIO):
         self.keys.append(key)
 
     def _open_to_read(self) -> None:
-        reader = Reader(self.uri, index=self.idx_path, key_type=self.key_type)
+        try:
+            reader = Reader(self.uri, index=self.idx_path, key_type=self.key_type)
+        except RecordIOError:
+            if self.idx_path.endswith(".rec") and self.uri.endswith(".idx"):
+                raise RecordIOError(
+                    f"the index comes first: give {self.uri}, and then {self.idx_path}"
+                ) from None
+            raise
         self._reader = self._files.enter_context(reader)
         self.keys, self.idx = KeyList(reader.keys), Offsets(reader)
         self._place = None

@@ -192,5 +192,8 @@ async def _healthy(request: Request) -> Response:
 
 
 async def _no_such_address(request: Request, error: Any) -> Response:
-    known = f"this server takes POST {wire.DESCRIBE} and {wire.BATCHES}; is the client of another version?"
+    known = (
+        f"this server takes POST {wire.DESCRIBE} and {wire.BATCHES}. "
+        "Does service= have a dataset's name after the address, or is the client of another version?"
+    )
     raise Refusal(error.status_code, f"{error.detail}: {known}")

@@ -27,7 +27,7 @@ from recordio.sources.rec.extras import split_extra
 from recordio.sources.rec.header import split_header
 from recordio.sources.rec.source import RecordSamples
 from recordio.sources.trees import IMAGE_SUFFIXES, has_suffix
-from recordio.storage.files import PathLike
+from recordio.storage.files import PathLike, is_url
 from recordio.storage.paths import safe_name
 from recordio.upkeep.reading import IMAGE_KINDS, Progress, are_distinct, runs
 
@@ -46,7 +46,8 @@ def extract(
 
     Images go to CLASS/NAME with their original bytes. Other samples become KEY.bin, or a file for each field.
     """
-    folder = os.fspath(folder)
+    if is_url(folder := os.fspath(folder)):
+        raise ValueError(f"{folder} is a URL. Extract to a folder on this machine, and upload that.")
     if os.path.lexists(folder) and os.listdir(folder):
         raise FileExistsError(errno.ENOTEMPTY, "Extract to a new or empty folder", folder)
     with open_records(source, storage_options=storage_options) as dataset:

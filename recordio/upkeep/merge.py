@@ -65,7 +65,7 @@ def merge(
         size = image_size(parts[0].shards.readers[0][parts[0].chosen[0] :][:8])
         summary.notes += faces.write_property(writer.path, face_labels, size)
     elif not keep_keys:
-        summary.notes.append("The files' keys cannot stand together, so the records have new ones, from 0.")
+        summary.notes.append("The files' keys clash, so the records have new ones, from 0.")
     return summary
 
 

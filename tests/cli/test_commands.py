@@ -267,3 +267,9 @@ def test_arguments_as_windows_shells_pass_them(tmp_path, monkeypatch, capsys):
     assert typed("pack", str(VAL), "~/a.rec") == 0 and (tmp_path / "a.rec").exists()
     assert typed("pack", r'.\My Data" a.rec') == 2
     assert capsys.readouterr().err.endswith("Leave it out after .\\My Data\n")
+
+
+def test_a_url_is_not_taken_for_a_local_output(run, tmp_path):
+    assert "is a URL" in run("extract", GOLDEN / "images/jpeg.rec", "s3://data/out", status=2)
+    assert "on this machine" in run("view", VAL, "-o", "s3://data/out.png", status=2)
+    assert not list(tmp_path.iterdir())

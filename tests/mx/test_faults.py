@@ -302,3 +302,10 @@ def test_f26_a_record_may_be_split_in_its_header_or_its_image(tmp_path):
     ).next()
     assert (batch.index.tolist(), batch.label[0].tolist()) == ([MAGIC], [6])
     np.testing.assert_array_equal(batch.data[0][0], np.load(GOLDEN / "pixels.npz")["unusual.data"][4])
+
+
+def test_swapped_names_and_a_folder_with_no_records_are_explained(tmp_path):
+    with pytest.raises(mx.base.MXNetError, match="the index comes first"):
+        mx.recordio.MXIndexedRecordIO(GOLDEN / "images/jpeg.rec", GOLDEN / "images/jpeg.idx", "r")
+    with pytest.raises(FileNotFoundError, match=r"No \.rec file in this folder"):
+        mx.io.ImageRecordIter(path_imgrec=str(tmp_path), **SMALL)

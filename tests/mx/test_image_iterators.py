@@ -126,3 +126,14 @@ def test_wrong_lists_are_refused(folder):
         mx.image.ImageIter(2, (3, 8, 8), path_imglist=folder / "two.lst", path_root=folder / "images").next()
     with pytest.raises(ValueError, match="outside the root"):
         mx.image.ImageIter(2, (3, 8, 8), imglist=[[0, "../a.rec"]], path_root=folder / "images")
+
+
+def test_a_list_from_windows_is_read_and_a_forgotten_root_is_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("images/cat")
+    Image.fromarray(picture(0)).save("images/cat/a.png")
+    (tmp_path / "a.lst").write_bytes(b"7\t1\tcat\\a.png\r\n")
+    batch = mx.image.ImageIter(1, (3, 8, 8), path_imglist="a.lst", path_root="images").next()
+    assert batch.label[0].tolist() == [1]
+    with pytest.raises(FileNotFoundError, match="images: pass that as path_root"):
+        mx.image.ImageIter(1, (3, 8, 8), path_imglist="a.lst")

@@ -41,6 +41,7 @@ def test_every_form_of_import(statement, expected):
         ("image.HorizontalFlipAug", "aug_list"),
         ("gluon.data.DataLoader", "torch.utils.data.DataLoader"),
         ("gluon.data.vision.transforms", "recordio.transforms"),
+        ("gluon.data.vision.ImageFolderDataset", "recordio.Dataset"),
         ("nd.concat", "NumPy"),
         ("io.MNISTIter", "NDArrayIter"),
     ],

@@ -289,7 +289,7 @@ def test_only_known_data_is_taken(url, options):
 def test_a_pickle_is_no_request(url):
     assert fetch(url, wire.BATCHES, pickle.dumps(T.Resize(8)))[0] == 400
     status, body, _ = fetch(url, "/v2/batches", b"")
-    assert status == 404 and b"another version" in body
+    assert status == 404 and b"another version" in body and b"a dataset's name" in body
 
 
 ATOMS = (

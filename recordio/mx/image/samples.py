@@ -22,9 +22,11 @@ from recordio.sources.lists import read_list
 from recordio.sources.loose import LooseFiles
 from recordio.sources.opening import open_records
 from recordio.sources.options import Opening
+from recordio.sources.paths import Locator
 from recordio.sources.rec.detection import object_rows
 from recordio.sources.rec.labelled import Headers, stored_labels
 from recordio.sources.rec.source import RecordSource
+from recordio.sources.tables.opening import check_root
 
 
 class Samples:
@@ -40,12 +42,11 @@ class Samples:
         if not listing and not isinstance(listed, list):
             raise ValueError("give path_imgrec, path_imglist, or imglist as a list of [label, path]")
         rows = [(row.id, row.labels, row.path) for row in read_list(listing)] if listing else _rows_of(listed)
-        self._name, self._root = repr(listing or "imglist"), root or "."
+        self._name, self._root = listing or "imglist", root or "."
         self._opening = Opening(allow_outside=allow_outside or not root)
-        for _, _, path in rows:
-            self._opening.check_inside(path, self._root)
+        locate = Locator(self._root, self._opening)
         self._ids = np.array([row[0] for row in rows], np.uint64)
-        self._paths = Texts.of(row[2] for row in rows)
+        self._paths = Texts.of(locate(row[2]) for row in rows)
         values = np.array([value for row in rows for value in row[1]], np.float32)
         self._labels = Ragged(values, [len(row[1]) for row in rows])
 
@@ -66,7 +67,10 @@ class Samples:
         fields = {"image": _Image(as_imdecode=upright is None), "label": label}
         if self._records is None:
             given = {"image": self._paths}, {"label": self._labels}, self._opening
-            return LooseFiles(self._name, "images", fields, self._root, *given, ids=self._ids)
+            loose = LooseFiles(repr(self._name), "images", fields, self._root, *given, ids=self._ids)
+            if len(loose):
+                check_root(self._name, loose, self._root, self._opening, "path_root")
+            return loose
         first_only = getattr(self._records.format, "identities", None) is not None
         format = _AnyLabels(0, self._listed, first_only and label.shape == ())  # type: ignore[attr-defined]
         format.fields = fields

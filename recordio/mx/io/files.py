@@ -22,12 +22,15 @@ from recordio.storage.files import is_url
 _ALWAYS_SCANNED_BYTES = 1 << 30
 
 
-def matching(source: str, in_folder: str) -> list[str]:
-    """Paths joined by `;`, each a file, a folder, or a regular expression or glob for a file's name."""
+def matching(source: str, in_folder: str | None = None) -> list[str]:
+    """Paths joined by `;`, each a file, a folder, or a regular expression or glob for a file's name.
+
+    A folder stands for its `.rec` files, or for those that match `in_folder`.
+    """
     found: list[str] = []
     for path in filter(None, source.split(";")):
         if os.path.isdir(path):
-            found += find_files(os.path.join(glob.escape(path), in_folder))
+            found += find_files(os.path.join(glob.escape(path), in_folder) if in_folder else path)
         else:
             found += _by_expression(path) or find_files(path)
     if not found:
@@ -37,7 +40,7 @@ def matching(source: str, in_folder: str) -> list[str]:
 
 def open_records(source: str, index: str) -> Shards:
     """The records that `index` lists, in its order. Without one, all of them, in the files' order."""
-    paths = matching(source, "*.[rR][eE][cC]")
+    paths = matching(source)
     if not index:
         readers = [_every_record(path) for path in paths]
         return (Shards if all(reader.manifest for reader in readers) else _Gapless)(readers)
