@@ -27,7 +27,8 @@ def parse_transform(text: str, check: Callable[[dict[str, Any]], None] | None = 
         why = error.msg
     except (TypeError, ValueError, RecursionError) as error:
         why = str(error)
-    raise ValueError(f"Cannot read the transform {text[:200]!r}: {why.rstrip('.?')}.")
+    stop = "" if why.endswith((".", "?")) else "."
+    raise ValueError(f"Cannot read the transform {text[:200]!r}: {why}{stop}")
 
 
 def _as_data(node: ast.expr) -> Any:

@@ -230,7 +230,7 @@ def test_the_usual_slips_are_named(run, tmp_path):
     assert "the source and then the output" in run("pack", VAL, status=2)
     assert "the source and then the output" in run("pack", "b.rec", VAL, status=2)
     assert "only describes a.rec" in run("info", "a.idx", status=1)
-    assert "comma." in run("view", "a.rec", "--transform", "Resize(8) CenterCrop(8)", status=2)
+    assert "comma?\n" in run("view", "a.rec", "--transform", "Resize(8) CenterCrop(8)", status=2)
     run("extract", "a.rec", "images")
     shutil.move("images/a.lst", "a.lst")
     assert "images: pass that as root= (--root)" in run("pack", "a.lst", "b.rec", status=1)
