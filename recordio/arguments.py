@@ -35,7 +35,8 @@ def suggesting(
         @functools.wraps(function)
         def checked(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
             for name in keywords.keys() - known:
-                hint = other_names.get(name) or next(iter(difflib.get_close_matches(name, known, 1)), None)
+                near = difflib.get_close_matches(name, known, 1, cutoff=0.75)
+                hint = other_names.get(name) or next(iter(near), None)
                 owner = type(arguments[0]).__name__
                 raise TypeError(f"{owner} has no option {name!r}" + (f"; use {hint}" if hint else ""))
             return function(*arguments, **keywords)

@@ -201,7 +201,7 @@ def _wait_for(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
 @cache
 def _announce() -> None:
     with contextlib.suppress(OSError, ValueError):  # A closed stderr.
-        print("recordio: compiling code for this CPU, once; it may take ten seconds", file=sys.stderr)
+        print("recordio: compiling code for this CPU, which is kept for later runs", file=sys.stderr)
 
 
 def _after_fork_in_child() -> None:

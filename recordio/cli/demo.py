@@ -97,7 +97,7 @@ def _suggest(folder: Path) -> None:
         "",
         "Or in Python:",
         "  import recordio",
-        f"  for batch in recordio.RecordIter({path!a}, batch_size=32, shuffle=True):",
+        f"  for batch in recordio.RecordIter({path!r}, batch_size=32, shuffle=True):",
         "      images, labels = batch.unpadded().data",
     )
 

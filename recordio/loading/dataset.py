@@ -141,6 +141,10 @@ class Dataset(Sequence[Any]):
         sizes.flags.writeable = False  # `Buckets` goes by the same array.
         return sizes
 
+    def locate(self, position: int) -> tuple[str, int | str | None, int | None]:
+        """The file that holds a sample. If it holds many, also the sample's key and its byte offset."""
+        return self.source.locate(int(self._positions([position])[0]))
+
     def subset(self, positions: Any) -> Self:
         """The samples at `positions` (numbers, a slice or a boolean mask), in that order."""
         part = copy.copy(self)

@@ -115,8 +115,8 @@ class Options:
             schedule = BucketSchedule(size, *dealing, True, sampler.sizes, buckets or (), shuffle)
         if size and not schedule.steps():
             raise ValueError(
-                f'last_batch="discard" would drop all {size} samples, as a step takes {schedule.stride}; '
-                'lower batch_size, or use "pad"'
+                f"dropping the last batch would drop all {size} samples, as a step takes {schedule.stride}; "
+                "lower batch_size, or leave out drop_last and last_batch"
             )
         if size and self.last_batch != "partial" and self.batch_size - size > MAX_FILLER_ROWS:
             raise ValueError(

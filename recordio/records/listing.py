@@ -6,7 +6,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
+from fnmatch import fnmatch, fnmatchcase
 from typing import NamedTuple
 
 from recordio.errors import CorruptRecordError
@@ -127,8 +127,9 @@ def _with_marks(pattern: str) -> str:
 
 
 def _fits(path: str, pattern: str) -> bool:
+    """On Windows' disks, letter case does not count."""
     name = os.path.basename(path)
-    return name == pattern or fnmatchcase(name, pattern)
+    return name == pattern or (fnmatchcase if is_url(path) else fnmatch)(name, pattern)
 
 
 def _glob(pattern: str) -> list[str]:

@@ -32,6 +32,7 @@ TABLE_NAME = re.compile(r"\.(lst|csv|tsv|jsonl|ndjson)$", re.IGNORECASE)
 _RECORDS_NAME = re.compile(r"(^|\0)[^.\0][^\0]*\.rec(\.unfinished)?\0", re.IGNORECASE)
 _COCO_START = re.compile(r'\s*\{\s*"(info|licenses|images|annotations|categories|type)"\s*:')
 _COCO_LIST = re.compile(r'"(images|annotations)"\s*:\s*\[\s*\{')
+_LABEL_FILE = re.compile(r"labels/.*\.txt", re.IGNORECASE)
 _YOLO_ROW = re.compile(r"\d+(\.0*)?([ \t,]+[-+]?[\d.]+([eE][-+]?\d+)?){4,}")
 METADATA_NAMES = ("metadata.jsonl", "metadata.csv")
 _NOT_A_CLASS = re.compile(r"\.|(jpeg)?im(age|g)s?", re.IGNORECASE).fullmatch
@@ -192,6 +193,8 @@ def _is_yolo(folder: str, tree: ImageTree, opening: Opening) -> bool:
     texts = tree.partners(".txt")
     if "labels" in {part for path in texts for part in path.split("/")[:-1]} and "images" in tree.parts():
         return True
+    if list(tree.classes) == ["images"] and any(map(_LABEL_FILE.fullmatch, tree.others)):
+        return True  # Though none is named after an image. That is an error, and no class called "images".
     if texts:
         # A head's last line may be cut short, so it counts only if it is the only one.
         heads = (head.strip(PADDING + "\r").splitlines() for head in _heads(folder, texts, opening))

@@ -11,7 +11,7 @@ import pytest
 
 from recordio import Writer, native
 from recordio.images import kernels
-from tests.support import ROOT, encoded, picture
+from tests.support import ROOT, encoded, needs_posix, picture
 
 SMALL = "recordio.storage.preads"  # The quickest to compile.
 LOAD = f"from recordio import native; print(native.load({SMALL!r}) is not None)"
@@ -144,6 +144,7 @@ reference.render = lambda *arguments: pillows(*arguments) ^ (arguments[2] == "bo
 }
 
 
+@needs_posix
 @pytest.mark.parametrize("reason", FAULTS)
 def test_a_failure_is_one_line_of_warning_or_an_error_on_request(reason, records, wanted):
     script = FAULTS[reason] + JOB + "print(digest())"
@@ -154,6 +155,7 @@ def test_a_failure_is_one_line_of_warning_or_an_error_on_request(reason, records
     assert not output and "RECORDIO_DECODER is 'kernels'" in errors[-1] and reason in errors[-1]
 
 
+@needs_posix
 def test_an_interrupted_import_of_numba_is_finished_later(records, wanted):
     script = """
 import signal, threading
@@ -170,6 +172,7 @@ except KeyboardInterrupt:
     assert run(JOB + script, records, RECORDIO_DECODER="kernels")[0] == wanted
 
 
+@needs_posix
 def test_ctrl_c_ends_the_job_and_its_compiler(records, tmp_path):
     script = """
 import subprocess
@@ -210,12 +213,14 @@ print(native.load({SMALL!r}) is not None, flush=True)
 IMPORTING = "event == 'import' and arguments[0] == 'numba.core.types.scalars'"
 
 
+@needs_posix
 @pytest.mark.parametrize("moment", [IMPORTING, "event == 'subprocess.Popen'"])
 def test_a_child_forked_during_a_load_has_the_kernels(moment, tmp_path):
     script = FORK.format(moment=moment, work=f"native.load({SMALL!r})")
     assert run(script, NUMBA_CACHE_DIR=tmp_path)[0].split() == ["True", "True"]
 
 
+@needs_posix
 @pytest.mark.parametrize(
     ("moment", "work"),
     [

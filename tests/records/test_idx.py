@@ -100,7 +100,7 @@ def test_an_unusable_index_is_explained(path, change, cause):
 
 @pytest.mark.parametrize("count", [5, 30, 200])
 def test_another_files_index_is_refused(path, tmp_path, count):
-    write(tmp_path / "b.rec", payloads(count, seed=1)).with_suffix(".idx").rename(path.with_suffix(".idx"))
+    write(tmp_path / "b.rec", payloads(count, seed=1)).with_suffix(".idx").replace(path.with_suffix(".idx"))
     with pytest.raises(CorruptRecordError, match="recordio index"):
         Reader(path)
 

@@ -1,5 +1,6 @@
 """Journals that a copy has left behind. tools/fuzz/copies.py has the general case."""
 
+import gc
 import json
 import os
 import shutil
@@ -40,6 +41,7 @@ def test_either_sidecar_shows_that_an_append_was_committed(tmp_path, lost):
         copy.with_name(lost).unlink()
     assert list(Reader(copy)) == [*OLD, b"added"] and not verify(copy).faults
     assert index(copy).records == 31 and copy.read_bytes() == source.read_bytes()
+    gc.collect()  # On some of Windows' file systems, a replaced file is listed for as long as it is open.
     assert names(copy.parent) == ["a.idx", "a.manifest", "a.rec"]
 
 

@@ -3,7 +3,9 @@ import os
 import pytest
 
 import recordio
-from recordio.records.listing import find_files, list_files
+from recordio.records import listing
+from recordio.records.listing import list_files
+from recordio.storage.paths import slashed
 from recordio.upkeep.verify import verify
 from tests.records.support import write
 from tests.stores import BUCKET, seaweed
@@ -12,6 +14,10 @@ from tests.stores import BUCKET, seaweed
 @pytest.fixture(autouse=True)
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+def find_files(*arguments):
+    return list(map(slashed, listing.find_files(*arguments)))
 
 
 def touch(*paths):
@@ -30,7 +36,7 @@ def shards(folder, numbers, count=4):
 )
 def test_a_missing_shard_is_named(source):
     shards("d", [0, 1, 3])
-    with pytest.raises(recordio.RecordIOError, match=r"d/t-00002-of-00004\.rec: this shard is missing"):
+    with pytest.raises(recordio.RecordIOError, match=r"d[/\\]t-00002-of-00004\.rec: this shard is missing"):
         find_files(source)
 
 
@@ -50,7 +56,7 @@ def test_a_set_may_count_from_1_or_be_dealt_over_folders():
 def test_a_whole_set_does_not_stand_in_for_its_namesake():
     shards("en", range(9), 9), shards("fr", [0, 5], 9)
     (gap,) = list_files("*/*.rec").gaps
-    assert gap.path == "fr/t-00001-of-00009.rec" and "t-00004-of-00009.rec and 3 more" in gap.reason
+    assert slashed(gap.path) == "fr/t-00001-of-00009.rec" and "t-00004-of-00009.rec and 3 more" in gap.reason
 
 
 @pytest.mark.parametrize("source", ["d", "d/*", "d/*.rec", "**/v*.rec"])
@@ -69,7 +75,7 @@ def test_loaders_refuse_and_verify_reports_and_goes_on(tmp_path):
             opening(tmp_path)
     touch("t-00000-of-00003.rec.unfinished")
     report = verify(".")
-    assert [fault.path for fault in report.faults] == [
+    assert [slashed(fault.path) for fault in report.faults] == [
         "./t-00000-of-00003.rec.unfinished",
         "./t-00001-of-00003.rec",
     ]
@@ -122,3 +128,8 @@ def test_links_to_one_file_stay_if_they_are_shards_or_have_indexes_of_their_own(
     for link in links:
         os.symlink("../all.rec", link)
     assert find_files("d") == links
+
+
+def test_a_pattern_minds_letter_case_as_the_systems_own_glob_does():
+    touch("d/a.rec", "d/B.REC")
+    assert find_files("d/*.rec") == (["d/B.REC", "d/a.rec"] if os.name == "nt" else ["d/a.rec"])

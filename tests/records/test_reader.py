@@ -105,9 +105,10 @@ def test_what_is_no_record_file_is_explained(tmp_path):
         Reader(tmp_path / "b.rec")
     with pytest.raises(IsADirectoryError):
         Reader(tmp_path)
-    os.mkfifo(tmp_path / "c.rec")
-    with pytest.raises(RecordIOError, match="regular file"):
-        Reader(tmp_path / "c.rec")
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(tmp_path / "c.rec")
+        with pytest.raises(RecordIOError, match="regular file"):
+            Reader(tmp_path / "c.rec")
 
 
 def test_a_cut_off_file_is_never_read_as_whole(path):

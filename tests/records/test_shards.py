@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from recordio.errors import CorruptRecordError, RecordIOError
 from recordio.records.framing import frame
 from recordio.records.shards import Shards, find_files
+from recordio.storage import system
 from tests.records.support import flip, payloads, write
+from tests.support import needs_posix
 
 RECORDS = payloads(700, longest=900)
 COMPILED = pytest.mark.parametrize("compiled", [False, True])
@@ -74,12 +76,13 @@ def test_a_file_that_shrinks_is_an_error_and_not_a_damaged_row(tmp_path, compile
 
 
 def test_neighbours_are_one_read(tmp_path, monkeypatch):
-    shards, reads, preadv = make(tmp_path), [], os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *arguments: reads.append(arguments) or preadv(*arguments))
+    shards, reads, read = make(tmp_path), [], system.pread_into
+    monkeypatch.setattr(system, "pread_into", lambda *arguments: reads.append(arguments) or read(*arguments))
     shards.read_block(np.random.default_rng(0).permutation([*range(30, 90), *range(200, 210)]))
     assert len(reads) == 3
 
 
+@needs_posix
 @COMPILED
 def test_more_files_than_descriptors(tmp_path, compiled):
     for at in range(400):

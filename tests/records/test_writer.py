@@ -92,7 +92,8 @@ def test_nothing_is_replaced_unasked(path):
     assert contents(path.parent) == {"a.rec": frame(b"another program's")}
     path.chmod(0o600)
     assert list(Reader(write(path, RECORDS, overwrite=True))) == RECORDS
-    assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {0o600}
+    if os.name == "posix":
+        assert {file.stat().st_mode & 0o777 for file in path.parent.iterdir()} == {0o600}
 
 
 @pytest.mark.parametrize("mode", [None, "append", "overwrite"])

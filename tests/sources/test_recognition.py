@@ -2,8 +2,8 @@ import warnings
 
 import pytest
 
-from recordio import CorruptRecordError, Dataset, RecordIOError, RecordIter, Writer
-from tests.support import encoded, numbered, picture
+from recordio import CorruptRecordError, Dataset, Reader, RecordIOError, RecordIter, Writer
+from tests.support import ROOT, encoded, numbered, picture
 
 BOX = [1, 0.1, 0.2, 0.5, 0.6]
 
@@ -56,3 +56,18 @@ def test_classes_name_a_files_labels_and_must_agree_with_its_own(tmp_path):
     for other, message in ((["dog", "cat"], "'cat' would be label 1"), (["cat"], "lacks some classes")):
         with pytest.raises(RecordIOError, match=f"{message}.*named.rec.*--classes"):
             Dataset(named, classes=other)
+
+
+def test_labels_that_are_named_after_no_image_do_not_make_a_class_of_images(tmp_path):
+    for name, data in (("images/0.jpg", encoded(picture(0))), ("labels/0.jpg.txt", b"0 .5 .5 .2 .2\n")):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_bytes(data)
+    with pytest.raises(RecordIOError, match=r"no image has a \.txt file of its name"):
+        Dataset(tmp_path)
+
+
+def test_a_dataset_says_where_each_sample_is(tmp_path):
+    files = sorted((ROOT / "data" / "val").glob("*/*"))
+    assert Dataset(ROOT / "data" / "val")[10:].locate(-1) == (files[-1].as_posix(), None, None)
+    path = numbered(tmp_path / "a.rec", 3)
+    assert Dataset(path)[1:].locate(0) == (str(path), 1, int(Reader(path).offsets[1]))

@@ -36,7 +36,7 @@ class History:
         self.moments: list[Files] = []
         self.states: list[Any] = []
         self.settled: list[Files] = []
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "a.rec")
             for number, operation in enumerate(["overwrite", *operations]):
                 calls = {
@@ -84,7 +84,10 @@ def _state(path: Path) -> Any:
 
 def _read_and_recover(files: Files) -> tuple[Any, Files]:
     """What a reader finds, or None if it refuses; and the files once a writer has tidied up."""
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        warnings.catch_warnings(action="ignore"),
+    ):
         path, found = Path(folder, "a.rec"), None
         for name, content in files.items():
             Path(folder, name).write_bytes(content)

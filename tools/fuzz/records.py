@@ -25,6 +25,7 @@ from recordio.records.manifest import ROW
 from recordio.records.reader import Reader
 from recordio.records.shards import Shards
 from recordio.records.writer import RecordWriter
+from recordio.storage import system
 
 _TOKENS = [
     MAGIC_BYTES,
@@ -62,7 +63,7 @@ class Sample:
     @contextlib.contextmanager
     def changed(self, files: dict[str, bytes | None]) -> Iterator[None]:
         for suffix, content in files.items():
-            self.path.with_suffix(suffix).unlink()
+            system.remove(str(self.path.with_suffix(suffix)))
             if content is not None:
                 self.path.with_suffix(suffix).write_bytes(content)
         yield
@@ -100,7 +101,7 @@ def read_every_way(reader: Reader) -> list[bytes | None]:
 def flip_bits(flips: int, seed: int = 0) -> Counter[str]:
     """With a manifest, every flip is reported or harmless."""
     rng, outcomes = random.Random(seed), Counter[str]()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         samples = [Sample(folder, kind, rng) for kind in range(4)]
         for _ in range(flips):
             sample = rng.choice(samples)
@@ -176,7 +177,7 @@ def _walk(data: bytes) -> list[bytes] | None:
 def mutate(mutations: int, seed: int = 0) -> Counter[str]:
     """Whatever the files hold, reading gives one answer or one of our errors, and never hangs."""
     rng, outcomes = random.Random(seed), Counter[str]()
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* stops before the end")
         samples = [Sample(folder, kind, rng) for kind in range(4)]
         for _ in range(mutations):

@@ -22,6 +22,7 @@ from recordio.loading.prefetch import PREFETCH_BYTES, Run
 from recordio.loading.stats import Stats
 from recordio.order import Schedule
 from recordio.sources.mix import Mix
+from recordio.storage.paths import slashed
 from recordio.transforms.pipeline import Pipeline
 from recordio.transforms.rendering import Output
 
@@ -173,7 +174,8 @@ def _names(source: Any) -> Any:
         raise TypeError(
             f"with service=, the source names files under the server's folder, so it cannot be {source!r}"
         )
-    return tuple(map(os.fsdecode, source if isinstance(source, list | tuple) else [source]))
+    names = source if isinstance(source, list | tuple) else [source]
+    return tuple(slashed(os.fsdecode(name)) for name in names)  # The server may run on another system.
 
 
 def _spelt(names: Any) -> str:

@@ -140,8 +140,8 @@ def _listed(path: str, opening: Opening) -> list[str]:
 
 
 def _annotations(folder: str, opening: Opening) -> dict[str, _Annotation]:
-    if _ANNOTATIONS in opening.top(folder).folders:
-        folder = join(folder, _ANNOTATIONS)
+    if found := [name for name in opening.top(folder).folders if name.lower() == _ANNOTATIONS.lower()]:
+        folder = join(folder, found[0])
     tree = ImageTree(opening.walk(folder))
     names = [path for path in tree.others if path.lower().endswith(".xml")]
     if len(splits := sorted({part for name in names for part in name.split("/")[:-1] if is_split(part)})) > 1:

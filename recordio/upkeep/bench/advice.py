@@ -60,19 +60,27 @@ def _images(facts: Facts) -> Iterator[str]:
     if not (images := facts["images"]):
         return
     which = "the images alone" if facts["other_fields"] else "they"
-    # `pack` takes any source but a .rec.
-    pack = "packing their source again with" if facts["stored"] == "rec" else "`recordio pack` with"
+    # `pack` takes any source but a .rec, and re-encodes only images that nothing lies on.
+    pack = "`recordio extract`, then " * (facts["stored"] == "rec") + "`recordio pack` with"
+
+    def how(flag: str) -> str:
+        return (
+            "Convert the files and their annotations yourself"
+            if facts["other_fields"]
+            else f"That is {pack} `{flag}`"
+        )
+
     if facts["kernels"] and (left := images["left_to_pillow"]):
         share = sum(left.values()) / sum(images["formats"].values())
         yield f"{share:.0%} of the images ({', '.join(left)}) are of a kind that the kernels leave to Pillow."
     if facts["time_shares"]["decoding"] < _LARGE_SHARE:
         return
     if gain := _gain(facts, "jpeg", "packed"):
-        yield f"As JPEG, which is lossy, {which} loaded at {gain}. That is {pack} `--encoding jpg`."
+        yield f"As JPEG, which is lossy, {which} loaded at {gain}. {how('--encoding jpg')}."
     if gain := _gain(facts, "resized", "packed"):
         yield (
             f"The images are larger than the recipe's output. As smaller JPEGs, {which} loaded at {gain}. "
-            f"That is {pack} `--resize {images['resize']}`; small crops then have less detail."
+            f"{how('--resize ' + str(images['resize']))}; small crops then have less detail."
         )
 
 
