@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import platform
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ EXPECTED = json.loads((GOLDEN / "expected.json").read_text())
 # Real images are other people's, so they are not in the repository. docs/architecture.md describes them.
 PHOTOS = Path(os.environ.get("RECORDIO_PHOTOS", ROOT / "photos")).absolute()
 IMAGES = Path(os.environ.get("RECORDIO_IMAGES", ROOT / "images")).absolute()
+
+ON_ARM = platform.machine() in ("aarch64", "arm64")
 
 needs_photos = pytest.mark.skipif(
     not PHOTOS.is_dir(), reason="RECORDIO_PHOTOS names no folder of photographs"

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from recordio.images import kernels
 from recordio.images.stacked import StackedPictures, empty_planes
@@ -50,7 +51,8 @@ def blend(images: np.ndarray, others: np.ndarray, factors: np.ndarray) -> None:
         compiled.run([images, others], factors[:, None], blending=True)
         return
     for image, other, factor in zip(images, others, factors, strict=True):
-        image[...] = image + factor * (other.astype(np.float32) - image)
+        first, second = (Image.fromarray(each.reshape(len(each), -1)) for each in (image, other))
+        image[...] = np.asarray(Image.blend(first, second, float(factor))).reshape(image.shape)
 
 
 def _chain(images: np.ndarray, table: np.ndarray, fill: tuple[int, ...]) -> np.ndarray:

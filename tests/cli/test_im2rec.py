@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -105,7 +106,7 @@ def test_f22_bad_images_are_named_and_threads_change_nothing(tmp_path, capsys, f
     (tmp_path / "text.jpg").write_text("<html>404</html>")
     (tmp_path / "cut.jpg").write_bytes(encoded(picture(0))[:-200])
     (tmp_path / "cut.png").write_bytes(encoded(picture(0), "PNG")[:-200])
-    getattr(os, "mkfifo", os.mkdir)(tmp_path / "pipe.jpg")
+    (os.mkfifo if os.name == "posix" else Path.touch)(tmp_path / "pipe.jpg")
     assert im2rec(tmp_path / "a", tmp_path, "--list") == 0
     assert im2rec(tmp_path / "a", tmp_path, "--strict", *flags) == 1
     assert not (tmp_path / "a.rec").exists()

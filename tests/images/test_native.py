@@ -11,7 +11,7 @@ import pytest
 
 from recordio import Writer, native
 from recordio.images import kernels
-from tests.support import ROOT, encoded, needs_posix, picture
+from tests.support import ON_ARM, ROOT, encoded, needs_posix, picture
 
 SMALL = "recordio.storage.preads"  # The quickest to compile.
 LOAD = f"from recordio import native; print(native.load({SMALL!r}) is not None)"
@@ -76,7 +76,8 @@ def compiles(**options):
         kernels.DRIVER,
         "recordio.images.compiled.levels",
         "recordio.images.compiled.unfiltering",
-        *(f"recordio.transforms.compiled.{name}" for name in ("tones", "warps", "blurs", "box_blurs")),
+        *(f"recordio.transforms.compiled.{name}" for name in ("tones", "blurs", "box_blurs")),
+        *["recordio.transforms.compiled.warps"] * (not ON_ARM),
         "recordio.transforms.compiled.mixtures",
         SMALL,
     ],

@@ -7,7 +7,7 @@ import pytest
 
 from recordio import mx
 from tests.mx.support import epoch, golden_arguments, real_ids
-from tests.support import EXPECTED, GOLDEN
+from tests.support import EXPECTED, GOLDEN, ON_ARM
 
 
 def described(descs):
@@ -77,7 +77,8 @@ def test_pixels(entry, decoder, monkeypatch):
     wanted = golden[entry["key"] + ".data"]
     assert batch.data[0].dtype == wanted.dtype
     level = [[[kwargs.get("scale", 1) / kwargs.get(f"std_{c}", 1)]] for c in "rgba"[: wanted.shape[1]]]
-    allowed = np.zeros(wanted.shape) + np.multiply(level, entry["resampled"]) + 1e-4
+    levels = entry["resampled"] * (2 if ON_ARM else 1)  # The golden pixels are those of OpenCV on x86-64.
+    allowed = np.zeros(wanted.shape) + np.multiply(level, levels) + 1e-4
     if entry["key"] == "unusual":
         allowed[2] += 1  # CMYK
     assert (np.abs(batch.data[0].astype(float) - wanted) <= allowed).all()

@@ -16,12 +16,14 @@ from recordio.transforms import operations
 from recordio.transforms.canvas import Canvas
 from recordio.transforms.operating import operate
 from recordio.transforms.operations import Kind, with_pillow
-from tests.support import numbered, picture
+from tests.support import ON_ARM, numbered, picture
 
 FILTERS = st.sampled_from(operations.WARPING_FILTERS)
 BLENDS = (Kind.BRIGHTNESS, Kind.CONTRAST, Kind.SATURATION, Kind.SHARPNESS)
 FENCE = 1 << 14
-MODULES = ("tones", "warps", "blurs", "box_blurs")
+# On ARM, Pillow's compiler fuses the arithmetic of warps in its own way, so their kernels stand down.
+HAS_WARPS = not ON_ARM
+MODULES = ("tones", "blurs", "box_blurs", *["warps"] * HAS_WARPS)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -57,6 +59,12 @@ def operations_for(width, height):
         st.tuples(one, zero, zero, near, one, far),
         st.tuples(near, st.floats(500, 1e12), far, near, near, far),
     )
+    warps = [
+        st.builds(operations.translation, st.integers(-70, 70), st.integers(-70, 70)),
+        st.builds(operations.rotation, st.integers(-180, 180), st.just((width / 2, height / 2)), FILTERS),
+        st.builds(operations.affine, matrices, FILTERS),
+        st.builds(operations.perspective, st.tuples(near, near, far, near, near, far, slope, slope), FILTERS),
+    ]
     return st.one_of(
         st.tuples(st.sampled_from(BLENDS), st.floats(0, 3) | st.floats(0, 1e6)),
         st.tuples(st.just(Kind.POSTERIZE), st.integers(0, 8)),
@@ -67,10 +75,7 @@ def operations_for(width, height):
         st.tuples(st.just(Kind.BLUR), st.floats(1e-6, 30), taps, taps),
         st.tuples(st.just(Kind.BOX_BLUR), st.floats(1e-6, 16)),
         st.tuples(st.just(Kind.HUE), st.integers(0, 255)),
-        st.builds(operations.translation, st.integers(-70, 70), st.integers(-70, 70)),
-        st.builds(operations.rotation, st.integers(-180, 180), st.just((width / 2, height / 2)), FILTERS),
-        st.builds(operations.affine, matrices, FILTERS),
-        st.builds(operations.perspective, st.tuples(near, near, far, near, near, far, slope, slope), FILTERS),
+        *warps * HAS_WARPS,
     )
 
 

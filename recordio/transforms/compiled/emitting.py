@@ -3,6 +3,7 @@
 A loop written with these goes to LLVM as it stands, which compiles far sooner than one that Numba must type.
 """
 
+import platform
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,9 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from recordio.images.compiled.vectors import Vector, load, store, where
+
+# GCC and Clang fuse a product and a sum wherever the processor always can, and so Pillow rounds once on ARM.
+_PILLOW_FUSES = platform.machine() in ("aarch64", "arm64")
 
 
 def loop(stop: Vector, step: int = 1) -> Iterator[Vector]:
@@ -60,7 +64,8 @@ def clipped_bytes(values: Vector) -> Vector:
 
 def blend(base: Vector, pixels: Vector, factor: Vector) -> Vector:
     """`Image.blend`, from float32 lanes to bytes."""
-    return clipped_bytes((pixels - base) * factor + base)
+    change = pixels - base
+    return clipped_bytes(multiply_add(change, factor, base) if _PILLOW_FUSES else change * factor + base)
 
 
 def minimum(first: Vector, second: Any) -> Vector:

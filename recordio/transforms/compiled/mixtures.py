@@ -2,6 +2,7 @@
 
 import numpy as np
 from numba import types
+from PIL import Image
 
 from recordio.images import stacked
 from recordio.images.compiled.memory import address
@@ -71,8 +72,10 @@ def run(batches: list[np.ndarray], weights: np.ndarray, blending: bool) -> None:
 def self_check() -> bool:
     first, second = (stacked.empty_planes(1, 1, 256, 256) for _ in range(2))
     second[:], weight = np.arange(256), np.float32(0.7)
-    first[:] = base = second[0, 0].T.astype(np.float32)
+    first[:] = second[0, 0].T
+    blended = np.asarray(
+        Image.blend(*(Image.fromarray(each[0, 0]) for each in (first, second)), float(weight))
+    )
     run([first, second], np.full((1, 1), weight), blending=True)
-    blended = (base + weight * (second - base)).astype(np.uint8)
     run([first, second], np.array([[weight, 1 - weight]]), blending=False)
     return np.array_equal(first, (blended * weight + second * (1 - weight)).astype(np.uint8))
