@@ -12,7 +12,7 @@ from recordio import transforms as T
 from tests.support import ROOT
 
 STORED = ROOT / "tests" / "fixtures" / "release-0.1"
-EXPECTED = json.loads((STORED / "expected.json").read_text())
+EXPECTED = json.loads((STORED / "expected.json").read_text(encoding="utf-8"))
 
 
 def summary(value):

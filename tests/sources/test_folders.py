@@ -246,6 +246,7 @@ def test_a_list_of_classes_as_people_save_it(tmp_path, text, folder):
     assert (len(data.classes), data.labels.tolist()) == (2, [1, 0])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode in names")
 def test_a_class_name_that_is_not_utf8_can_be_stored(tmp_path):
     put(tmp_path, {"names.txt": "café\ndog\n".encode("cp1252"), "pets/dog/b.png": 1})
     assert Dataset(tmp_path / "pets", classes=tmp_path / "names.txt").classes == ["caf\\xe9", "dog"]
