@@ -75,7 +75,7 @@ class _Protocol(HttpToolsProtocol):
 
     _header_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > MAX_SERVED_HEADER_BYTES and not self.transport.is_closing():

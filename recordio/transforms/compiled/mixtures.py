@@ -73,9 +73,8 @@ def self_check() -> bool:
     first, second = (stacked.empty_planes(1, 1, 256, 256) for _ in range(2))
     second[:], weight = np.arange(256), np.float32(0.7)
     first[:] = second[0, 0].T
-    blended = np.asarray(
-        Image.blend(*(Image.fromarray(each[0, 0]) for each in (first, second)), float(weight))
-    )
+    base, other = (Image.fromarray(each[0, 0]) for each in (first, second))
+    blended = np.asarray(Image.blend(base, other, float(weight)))
     run([first, second], np.full((1, 1), weight), blending=True)
     run([first, second], np.array([[weight, 1 - weight]]), blending=False)
     return np.array_equal(first, (blended * weight + second * (1 - weight)).astype(np.uint8))
