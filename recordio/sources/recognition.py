@@ -14,6 +14,7 @@ from recordio.sources.trees import (
     ImageTree,
     has_suffix,
     is_split,
+    labels_across,
     masks_across,
     stem,
 )
@@ -191,19 +192,19 @@ def _in_one_folder(folder: str, files: list[str]) -> list[str]:
 def _is_yolo(folder: str, tree: ImageTree, opening: Opening) -> bool:
     """Text files of numbers are named after the images: beside them, or under `labels` for `images`."""
     texts = tree.partners(".txt")
-    if "labels" in {part for path in texts for part in path.split("/")[:-1]} and "images" in tree.parts():
+    above_texts = {part.lower() for path in texts for part in path.split("/")[:-1]}
+    if "labels" in above_texts and "images" in map(str.lower, tree.parts()):
         return True
-    if list(tree.classes) == ["images"] and any(map(_LABEL_FILE.fullmatch, tree.others)):
+    if [name.lower() for name in tree.classes] == ["images"] and any(map(_LABEL_FILE.fullmatch, tree.others)):
         return True  # Though none is named after an image. That is an error, and no class called "images".
     if texts:
         # A head's last line may be cut short, so it counts only if it is the only one.
         heads = (head.strip(PADDING + "\r").splitlines() for head in _heads(folder, texts, opening))
         rows = [row for lines in heads for line in lines[:-1] or lines if (row := line.strip(PADDING))]
         return bool(rows) and all(map(_YOLO_ROW.fullmatch, rows))
-    above, found, below = join(folder, "").rpartition("images/")
-    if not found or above[-1:] not in "/" or len(tree.classes) > 1:
+    if len(tree.classes) > 1:
         return False
-    labels = (f"{above}labels/{below}{stem(path)}.txt" for path in tree.first(8))
+    labels = (f"{across}{stem(path)}.txt" for across in labels_across(folder) for path in tree.first(8))
     return any(map(opening.optional, labels))
 
 

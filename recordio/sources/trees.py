@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 from recordio.sources.options import Opening
 from recordio.storage.folders import Listed
@@ -20,6 +20,7 @@ SPLIT_NAMES = ("train", "training", "val", "valid", "validation", "test", "testi
 
 _IMAGE_FOLDERS = {"images", "image", "imgs", "img", "img_dir", "jpegimages"}
 _MASK_FOLDERS = ("masks", "mask", "labels", "label", "annotations", "ann_dir", "segmentations", "gt")
+_AROUND_IMAGES = re.compile(r"(.*/|)images(/.*)", re.IGNORECASE | re.DOTALL)
 _SPLIT = re.compile(rf"({'|'.join(SPLIT_NAMES)})(\d{{4}}|[-_]?(set|data|im(age|g)s?))?", re.IGNORECASE)
 
 
@@ -39,6 +40,17 @@ def is_split(name: str) -> bool:
     return _SPLIT.fullmatch(name) is not None
 
 
+def spellings(name: str) -> tuple[str, ...]:
+    """The ways that people write a folder's name, for trying them where nothing has been listed."""
+    return name, name.capitalize(), name.upper()
+
+
+def labels_across(folder: str) -> list[str]:
+    """For `DATA/images/train`, where YOLO's labels may be: `DATA/labels/train/`, in each spelling."""
+    around = _AROUND_IMAGES.fullmatch(join(folder, ""))
+    return [f"{around[1]}{name}{around[2]}" for name in spellings("labels")] if around else []
+
+
 def mask_folders(names: Collection[str]) -> tuple[str, str] | None:
     """Among these folders, the one of images and the one of their masks, if they are named so."""
     images = [name for name in names if name.lower() in _IMAGE_FOLDERS]
@@ -52,7 +64,7 @@ def masks_across(folder: str, opening: Opening) -> tuple[str, str, str] | None:
     above, split = os.path.split(absolute(folder))
     above, images = os.path.split(above)
     if is_split(split) and images.lower() in _IMAGE_FOLDERS:
-        for masks in _MASK_FOLDERS:
+        for masks in chain.from_iterable(map(spellings, _MASK_FOLDERS)):
             across = join(above, masks, split)
             if opening.is_folder(across) and ImageTree(opening.walk(across)).count:
                 return join(above, ""), f"{images}/{split}/", f"{masks}/{split}/"

@@ -91,6 +91,12 @@ def yolo_beside(folder, save):
     return put(folder / "beside/classes.txt", "\n".join(NAMES)).parent
 
 
+def yolo_spelt(folder, images, labels):
+    (yolo(folder) / "images").rename(folder / images)
+    (folder / "labels").rename(folder / labels)
+    return folder
+
+
 def in_utf16(folder, pattern):
     for path in folder.glob(pattern):
         put(path, path.read_bytes().decode().encode("utf-16"))
@@ -130,6 +136,8 @@ WAYS = {
     "coco with a key of its own": lambda folder: coco(folder, {"version": 2} | coco_document()),
     "yolo tree": yolo,
     "yolo split": lambda folder: yolo(folder) / "images" / "train",
+    "yolo tree in capitals": lambda folder: yolo_spelt(folder, "Images", "Labels"),
+    "yolo split in capitals": lambda folder: yolo_spelt(folder, "IMAGES", "Labels") / "IMAGES" / "train",
     "yolo yaml": lambda folder: yolo(folder) / "data.yaml",
     "yolo from Windows": lambda folder: yolo(
         folder, save=lambda text: "\ufeff" + text.replace("\n", " \r\n\r\n")

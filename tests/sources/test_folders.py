@@ -121,6 +121,12 @@ def test_images_beside_masks(tmp_path, inner, ending):
         data[1]
 
 
+@pytest.mark.parametrize("masks", ["Masks", "GT"])
+def test_the_masks_of_a_split_are_found_in_capitals(tmp_path, masks):
+    put(tmp_path, {"Images/train/0.jpg": 0, f"{masks}/train/0.png": mask(5)})
+    assert set(Dataset(tmp_path / "Images" / "train")[0]["mask"].flat) == {5}
+
+
 def test_captions_come_from_metadata_or_else_from_text_files(tmp_path):
     put(tmp_path, {"0.png": 0, "0.txt": "\ufeffun café\r\n", "1.png": 1, "2.png": 2, "2.txt": ""})
     assert [sample["caption"] for sample in Dataset(tmp_path)] == ["un café", None, ""]

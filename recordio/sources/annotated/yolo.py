@@ -1,6 +1,7 @@
 """YOLO's sets: for each image a text file, with a class's number and a box in fractions on each line."""
 
 import os
+import re
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from recordio.errors import RecordIOError
 from recordio.sources.annotated.objects import AnnotatedImages, Objects, contents_of
 from recordio.sources.classes import given_classes, number
 from recordio.sources.options import AmbiguousSource, Opening
-from recordio.sources.trees import ImageTree, is_split, stem
+from recordio.sources.trees import ImageTree, is_split, labels_across, spellings, stem
 from recordio.storage.paths import absolute, join
 from recordio.tables import PADDING, decoded
 
 _NAMES_FILES = ("classes.txt", "obj.names", "classes.names")
+_LAYOUT_FOLDER = re.compile(r"/(images|labels)(?=/)", re.IGNORECASE)
 _MOST_SETTINGS_BYTES = 1 << 22
 # Boxes stray a little outside their image, but a number beyond this is in pixels.
 _LARGEST_FRACTION = 2
@@ -56,10 +58,10 @@ def open_yolo(paths: list[str], opening: Opening) -> AnnotatedImages:
 def _label_files(folder: str, tree: ImageTree, images: list[str], opening: Opening) -> list[str]:
     """Each image's file, under `labels` for the last `images` or else beside it; "" if it has none."""
     found = {join(folder, path) for path in tree.others if path.lower().endswith(".txt")}
-    if (across := _across(folder + "/")) != folder + "/" and opening.is_folder(across):
+    if across := next(filter(opening.is_folder, labels_across(folder)), None):
         found |= {across + listed.path + name for listed in opening.walk(across) for name in listed.files}
-    by_stem = {stem(path): path for path in found if path.lower().endswith(".txt")}
-    stems = (stem(join(folder, image)) for image in images)
+    by_stem = {_lowered(stem(path)): path for path in found if path.lower().endswith(".txt")}
+    stems = (_lowered(stem(join(folder, image))) for image in images)
     texts = [by_stem.get(_across(own)) or by_stem.get(own, "") for own in stems]
     if not any(texts):
         raise RecordIOError(f"{folder}: no image has a .txt file of its name, beside it or under labels/.")
@@ -74,6 +76,11 @@ def _label_files(folder: str, tree: ImageTree, images: list[str], opening: Openi
             f"{folder}: label files with no image are left out: {len(lonely):,}, such as {lonely[0]}."
         )
     return texts
+
+
+def _lowered(path: str) -> str:
+    """With `Images` and `Labels` in small letters."""
+    return _LAYOUT_FOLDER.sub(lambda name: name[0].lower(), path)
 
 
 def _across(path: str) -> str:
@@ -136,9 +143,9 @@ def _settings_near(folder: str, texts: list[str], opening: Opening) -> dict[str,
     """From the nearest YAML file that has names, or else the nearest list of them."""
     places, place = [folder, os.path.dirname(texts[0])], folder
     # Only folders of the set's own layout are left upwards: what lies above those is another's.
-    while is_split(name := os.path.basename(place)) or name == "images":
+    while is_split(name := os.path.basename(place)) or name.lower() == "images":
         place = os.path.dirname(place)
-        places += [place, join(place, "labels")]
+        places += [place, *(join(place, name) for name in spellings("labels"))]
     for place in filter(opening.is_folder, dict.fromkeys(places)):
         files = opening.top(place).files
         found = [
