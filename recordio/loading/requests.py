@@ -41,11 +41,11 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
         raise _not_data("collate", options.collate, "use NoOpCollate, and call it on each batch's data")
     if callable(options.sampler):
         raise _not_data("the sampler", options.sampler, "use weights=, or one of recordio's samplers")
-    data = {name: getattr(options, name) for name in SENT}
+    data = {name: getattr(options, name) for name in SENT if getattr(options, name) is not None}
     data["transform"] = _to_data(Stages.of(options.transform).steps)
     data["collate"] = collate.__name__
-    if sampler := data.pop("sampler"):  # Left out otherwise, as an earlier server would refuse the name.
-        data["sampler"] = sampler_to_data(sampler)
+    if options.sampler is not None:
+        data["sampler"] = sampler_to_data(options.sampler)
     if isinstance(options.shuffle, Chunks):
         data["shuffle"] = asdict(options.shuffle)
     data |= {name: value for name, value in opening.items() if name in SENT_OPENING}
@@ -74,15 +74,15 @@ def weights_reference(weights: np.ndarray) -> dict[str, str]:
     return {"sha256": hashlib.sha256(np.ascontiguousarray(weights, "<f8").data).hexdigest()}
 
 
-def arguments(step: Transform) -> Iterator[tuple[str, Any]]:
-    """Options at their defaults are left out, so that an earlier server need not know a new one."""
+def _arguments(step: Transform) -> Iterator[tuple[str, Any]]:
+    """Those that are not at their defaults."""
     given = ((field, getattr(step, field.name)) for field in fields(step) if field.init)  # type: ignore[arg-type]
     return ((field.name, value) for field, value in given if value is not field.default)
 
 
 def _to_data(value: Any) -> Any:
     if type(value) in TRANSFORMS.values():
-        return {"transform": type(value).__name__} | {name: _to_data(own) for name, own in arguments(value)}
+        return {"transform": type(value).__name__} | {name: _to_data(own) for name, own in _arguments(value)}
     if callable(value):
         function = value.lambd if isinstance(value, Lambda) else value
         raise _not_data("the transform", function, "use recordio.transforms, or apply it to the batches")

@@ -114,6 +114,19 @@ def test_something_else_at_the_address():
         RecordIter("a.rec", service=url)
 
 
+def test_a_server_of_an_earlier_release_is_named():
+    def describe(handler):
+        body = b"".join(wire.frame({"samples": 5, "plan": {"steps": 1, "end": 5}}))
+        handler.send_response(200)
+        handler.send_header("Content-Type", wire.MEDIA_TYPE)
+        handler.send_header("Content-Length", len(body))
+        handler.end_headers()
+        handler.wfile.write(body)
+
+    with impostor(describe) as (url, _), pytest.raises(RecordIOError, match=f"{url} .* upgrade the server"):
+        RecordIter("a.rec", service=url)
+
+
 def test_a_busy_server_says_so_and_its_clients_wait(folder, monkeypatch):
     entered, release, reply = threading.Event(), threading.Event(), Job.reply
 

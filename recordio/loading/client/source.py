@@ -63,6 +63,8 @@ def open_served(source: Any, options: Options, opening: dict[str, Any], service:
         answers = servers.ask_each(lambda server, wait: server.ask(wire.DESCRIBE, request, wait, np.empty))
     finally:
         servers.close()
+    if old := [url for url, answer in answers.items() if "counts" not in answer["plan"]]:
+        raise RecordIOError(f"{old[0]} runs an earlier recordio than this client; upgrade the server")
     (first, said), *others = answers.items()
     for url, other in others:
         if any(other[name] != said[name] for name in ("fingerprint", "classes", "kind")):
@@ -89,8 +91,7 @@ class Client:
         stats: Stats,
         pool: BufferPool,
     ) -> None:
-        # An earlier server, which has no samplers, tells no counts.
-        self._schedule_of = partial(options.schedule, **dataset.plan.get("counts", {"size": len(dataset)}))
+        self._schedule_of = partial(options.schedule, **dataset.plan["counts"])
         self._schedule, self.fingerprint = self._schedule_of(), dataset.fingerprint
         self._dataset, self._service, self._stats = dataset, service, stats
         self._pool, plan = pool, dataset.plan
