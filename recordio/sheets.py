@@ -14,7 +14,7 @@ from recordio.fields.coordinates import BoxCount, BoxesField, KeypointsField
 from recordio.fields.images import ImageField
 from recordio.fields.masks import MasksField
 from recordio.fields.rows import Rows, image_names
-from recordio.transforms.tensors import as_array, is_tensor
+from recordio.transforms.tensors import on_host
 
 Sample = dict[str, Any]
 
@@ -128,12 +128,7 @@ def _on_host(value: Any) -> Any:
         return {name: _on_host(entry) for name, entry in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(_on_host, value))
-    if is_tensor(value):
-        value = as_array(value.detach().cpu())
-    if not hasattr(value, "__array__"):
-        return value
-    array = np.asarray(value)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    return on_host(value) if hasattr(value, "__array__") else value
 
 
 def _to_rgb(samples: list[Sample], fields: Fields, bgr: bool) -> None:

@@ -195,7 +195,7 @@ class Dataset(Sequence[Any]):
         self.close()
 
     def __repr__(self) -> str:
-        return f"Dataset({self.source})"
+        return f"Dataset({self.source.name}, {len(self)} samples, kind={self.kind!r})"
 
     def _repr_png_(self) -> bytes | None:
         """What a notebook shows: some samples from all over it, as `transform` makes them."""

@@ -11,6 +11,7 @@ from recordio.errors import RecordIOError
 from recordio.fields.payload import pack_fields, unpack_fields
 from recordio.loading.adapting import Adapter
 from recordio.loading.iterator import RecordIter
+from recordio.transforms.tensors import on_host
 
 
 def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:
@@ -73,7 +74,7 @@ def _real_rows(output: Any, batch: DataBatch, own_rows: Callable[[Any], Any] | N
         return ["dict", {name: _real_rows(entry, batch, own_rows) for name, entry in output.items()}]
     if isinstance(output, tuple):
         return ["tuple", {at: _real_rows(entry, batch, own_rows) for at, entry in enumerate(output)}]
-    rows = output if isinstance(output, list) else _on_host(own_rows(output) if own_rows else output)
+    rows = output if isinstance(output, list) else on_host(own_rows(output) if own_rows else output)
     count = len(rows) if isinstance(rows, list) or np.ndim(rows) else None
     if count not in (batch.size, len(batch.index)):
         found = "a single value" if count is None else f"{count} rows"
@@ -87,14 +88,6 @@ def _real_rows(output: Any, batch: DataBatch, own_rows: Callable[[Any], Any] | N
     return ["array", rows[: batch.size].copy()]
 
 
-def _on_host(value: Any) -> np.ndarray:
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-    if str(getattr(value, "dtype", "")).endswith("bfloat16"):
-        value = value.float() if hasattr(value, "float") else value.astype(np.float32)
-    return value.numpy() if hasattr(value, "detach") else np.asarray(value)
-
-
 def _plain(value: Any) -> Any:
     """One row's value, the same whether or not it then passes between ranks."""
     if isinstance(value, Mapping):
@@ -103,7 +96,7 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if not hasattr(value, "dtype"):
         return value
-    array = _on_host(value)
+    array = on_host(value)
     return array.copy() if array.ndim else array.item()
 
 

@@ -47,10 +47,7 @@ class DisplayedAdapter(Adapter):
         classes, collate = self.dataset.classes, self._options.collate
         if classes and isinstance(collate, DetectionCollate):
             # Its labels are the stored ones plus an offset, so the names must move with them.
-            labels = collate.labels or next(
-                (name for name in ("labels", "classes") if name in batch.fields), ""
-            )
-            offset = int(labels == "classes") if collate.label_offset is None else collate.label_offset
+            offset = collate.offset(batch.fields)
             classes = ["background"] * offset + list(classes)[max(0, -offset) :]
         channels = self._options.channels or getattr(getattr(self.dataset, "reading", None), "channels", None)
         given = _Given([], self._shaped(bare), bare, classes, channels == "BGR")

@@ -1,6 +1,6 @@
 """Detection samples in the form that torchvision's models take."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -44,17 +44,23 @@ class DetectionCollate(NoOpCollate):
         if labels := self._labels_name(rows):
             roles["labels"] = labels
         counts = [name for name, field in rows.fields.items() if isinstance(field, BoxCount)]
-        offset = int(labels == "classes") if self.label_offset is None else self.label_offset
         others = [name for name in rows.columns if name not in (*images, *counts, *roles.values())]
         names = dict(zip(others, others, strict=True)) | roles
-        targets = [_target(rows, row, names, offset) for row in range(len(rows))]
+        targets = [_target(rows, row, names, self.offset(rows.fields)) for row in range(len(rows))]
         return [[_as_floats(image, channels_first) for image in rows.columns[images[0]]], targets]
+
+    def offset(self, fields: Container[str]) -> int:
+        """What is added to the stored labels."""
+        return int(self._given_name(fields) == "classes") if self.label_offset is None else self.label_offset
+
+    def _given_name(self, fields: Container[str]) -> str | None:
+        return self.labels or next((name for name in _LABEL_NAMES if name in fields), None)
 
     def _labels_name(self, rows: Rows) -> str | None:
         """None where the objects are all of one class."""
         if self.labels is not None and self.labels not in rows.fields:
             raise ValueError(f"{self} names no field of {list(rows.fields)}")
-        if name := self.labels or next((name for name in _LABEL_NAMES if name in rows.fields), None):
+        if name := self._given_name(rows.fields):
             return name
         arrays = {name: field for name, field in rows.fields.items() if isinstance(field, Array)}
         if others := [name for name, field in arrays.items() if not field.on_image and field.shape != ()]:

@@ -33,3 +33,9 @@ def as_array(value: Any) -> np.ndarray:
     if is_tensor(value) and value.dtype == (torch := sys.modules["torch"]).bfloat16:
         return value.view(torch.int16).numpy().view(bfloat16())
     return np.asarray(value)
+
+
+def on_host(value: Any) -> np.ndarray:
+    """Any framework's array, from any device, as NumPy's. bfloat16 becomes float32."""
+    array = as_array(value.detach().cpu() if is_tensor(value) else value)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
