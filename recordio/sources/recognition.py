@@ -72,7 +72,8 @@ def of_folder(folder: str, opening: Opening) -> tuple[str, list[str]]:
     top = opening.top(folder)
     if opening.format:
         return opening.format, _paths_for(opening.format, folder, top, opening)
-    if "JPEGImages" in top.folders and {"Annotations", "SegmentationClass"} & set(top.folders):
+    lowered = set(map(str.lower, top.folders))
+    if "jpegimages" in lowered and ("Annotations" in top.folders or "segmentationclass" in lowered):
         return "voc", [folder]
     if tables := _metadata(folder, top):
         return "table", tables

@@ -40,6 +40,11 @@ def is_split(name: str) -> bool:
     return _SPLIT.fullmatch(name) is not None
 
 
+def in_any_case(name: str, names: Iterable[str]) -> str | None:
+    """`name` as it is spelt among `names`."""
+    return next((each for each in names if each.lower() == name.lower()), None)
+
+
 def spellings(name: str) -> tuple[str, ...]:
     """The ways that people write a folder's name, for trying them where nothing has been listed."""
     return name, name.capitalize(), name.upper()

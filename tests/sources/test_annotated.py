@@ -151,6 +151,8 @@ WAYS = {
     "yolo beside, with commas": lambda folder: yolo_beside(folder, lambda text: text.replace(" ", ",")),
     "voc beside, in UTF-16": lambda folder: in_utf16(voc(folder, ".", "."), "*.xml"),
     "voc tree": voc,
+    "voc tree in small letters": lambda folder: voc(folder, "jpegimages", "annotations"),
+    "voc with one split": lambda folder: voc(folder, "Images/train", "annotations/train"),
     "voc beside": lambda folder: voc(folder, ".", "."),
     "voc list": lambda folder: put(voc(folder) / "ImageSets/Main/val.txt", "0\r\n1\r\n2\r\n3\r\n"),
 }

@@ -16,7 +16,7 @@ from recordio.sources.classes import number
 from recordio.sources.columns import Texts
 from recordio.sources.loose import LooseFiles
 from recordio.sources.options import AmbiguousSource, Opening
-from recordio.sources.trees import ImageTree, is_split, stem
+from recordio.sources.trees import ImageTree, in_any_case, is_split, stem
 from recordio.storage.paths import absolute, join
 from recordio.tables import PADDING, Table
 
@@ -43,14 +43,17 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
         listed, place = _listed(given, opening), absolute(given)
         folder = opening.root or (place.rpartition("/ImageSets/")[0] or os.path.dirname(place))
     folders = opening.top(folder).folders
-    root = join(folder, _IMAGES) if _IMAGES in folders else folder
+    own, masks = in_any_case(_IMAGES, folders), in_any_case(_MASKS, folders)
+    root = join(folder, own) if own else folder
     images = _by_name(ImageTree(opening.walk(root)), root)
-    if "mask" in wanted or (_MASKS in folders and _ANNOTATIONS not in folders):
-        if "difficult" in wanted or _MASKS not in folders:
+    if "mask" in wanted or (masks and not in_any_case(_ANNOTATIONS, folders)):
+        if "difficult" in wanted or not (own and masks):
             raise ValueError(
-                f"annotations=['mask'] gives images with their masks alone, from {folder}/{_MASKS}"
+                f"annotations=['mask'] gives images with their masks alone, from {folder}/{_IMAGES} and "
+                f"{folder}/{_MASKS}"
             )
-        return _with_masks(given, folder, images, listed, opening)
+        images = {key: f"{own}/{path}" for key, path in images.items()}
+        return _with_masks(given, folder, images, masks, listed, opening)
 
     found = _annotations(folder, opening)
     names = {name for each in found.values() for name, _, _ in each.objects}
@@ -58,7 +61,7 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
         names |= _names_in_other_splits(folder, opening)
     classes, numbers = number(sorted(names), given, opening)
     chosen = [(key, _pick(found, key, given, "annotation")) for key in listed or found]
-    files = [_image_of(key, each, images) for key, each in chosen]
+    files = [_image_of(key, each, images, in_any_case("images", folders)) for key, each in chosen]
     if listed is None and len(left_out := sorted(set(images.values()) - set(files))):
         opening.warn(
             f"{given}: images with no XML file are left out: {len(left_out):,}, such as {left_out[0]}."
@@ -82,13 +85,13 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
 
 
 def _with_masks(
-    given: str, folder: str, images: dict[str, str], listed: list[str] | None, opening: Opening
+    given: str, folder: str, images: dict[str, str], of_masks: str, listed: list[str] | None, opening: Opening
 ) -> LooseFiles:
-    masks = _by_name(ImageTree(opening.walk(join(folder, _MASKS))), _MASKS)
+    masks = _by_name(ImageTree(opening.walk(join(folder, of_masks))), of_masks)
     keys = listed or list(masks)
     files = {
-        "image": Texts.of(f"{_IMAGES}/{_pick(images, key, given, 'image')}" for key in keys),
-        "mask": Texts.of(f"{_MASKS}/{_pick(masks, key, given, 'mask')}" for key in keys),
+        "image": Texts.of(_pick(images, key, given, "image") for key in keys),
+        "mask": Texts.of(f"{of_masks}/{_pick(masks, key, given, 'mask')}" for key in keys),
     }
     return LooseFiles(
         repr(given), "fields", {"image": ImageField(), "mask": MaskField()}, folder, files, {}, opening
@@ -112,14 +115,14 @@ def _pick(known: dict[str, Found], key: str, given: str, what: str) -> Found:
     return known[key]
 
 
-def _image_of(key: str, annotation: _Annotation, images: dict[str, str]) -> str:
-    """By the XML file's own name first, since the name inside it is often out of date."""
+def _image_of(key: str, annotation: _Annotation, images: dict[str, str], top: str | None) -> str:
+    """By the XML file's own name first, since the name inside it is often out of date.
+
+    `top` is the folder `images`, if there is one.
+    """
     inside = stem(annotation.file_name) or annotation.file_name
-    for candidate in (
-        key,
-        join(os.path.dirname(key), inside),
-        *(f"{top}/{os.path.basename(key)}" for top in ("images", "Images")),
-    ):
+    under_top = [f"{top}/{key}", f"{top}/{os.path.basename(key)}"] if top else []
+    for candidate in (key, join(os.path.dirname(key), inside), *under_top):
         if candidate in images:
             return images[candidate]
     raise RecordIOError(f"{annotation.path} has no image of its name. Add the image, or remove the file.")
@@ -140,8 +143,8 @@ def _listed(path: str, opening: Opening) -> list[str]:
 
 
 def _annotations(folder: str, opening: Opening) -> dict[str, _Annotation]:
-    if found := [name for name in opening.top(folder).folders if name.lower() == _ANNOTATIONS.lower()]:
-        folder = join(folder, found[0])
+    if found := in_any_case(_ANNOTATIONS, opening.top(folder).folders):
+        folder = join(folder, found)
     tree = ImageTree(opening.walk(folder))
     names = [path for path in tree.others if path.lower().endswith(".xml")]
     if len(splits := sorted({part for name in names for part in name.split("/")[:-1] if is_split(part)})) > 1:
