@@ -17,6 +17,7 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
+import PIL
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
@@ -105,8 +106,9 @@ class MachineCode:
         with global_compiler_lock:
             cpu = cpu_target.target_context.codegen().magic_tuple()
         versions = sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__
+        pillow = PIL.__version__  # The kernels follow its rounding, which has changed between releases.
         settings = [getattr(numba.config, name) for name in ("OPT", "LOOP_VECTORIZE", "BOUNDSCHECK")]
-        return hashlib.sha256(repr((sources, cpu, versions, settings)).encode()).hexdigest()[:24]
+        return hashlib.sha256(repr((sources, cpu, versions, pillow, settings)).encode()).hexdigest()[:24]
 
 
 def _add_sources(name: str, sources: dict[str, str]) -> None:

@@ -112,9 +112,9 @@ class Opened:
         header = self.header
         if isinstance(self.parsed, Image.Image):
             return self.parsed, 1
-        image = headers.open_with_pillow(self._without_metadata(), header.format)
-        if header.format == "TIFF":
-            image.seek(self.parsed.pages[0].index)
+        page = self.parsed.pages[0].index if header.format == "TIFF" else 0
+        pixels = header.width * header.height
+        image = headers.open_with_pillow(self._without_metadata(), header.format, pixels, page)
         if sorted(image.size) != sorted(self.size):  # The limits were applied to the header's size only.
             self._check_size(*image.size)
         if header.format != "TIFF":

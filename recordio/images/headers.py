@@ -2,13 +2,15 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ImageFile
+from PIL import Image, ImageFile
 
-from recordio import limits, native
+from recordio import limits, native, workers
 from recordio.images import exif, jpeg, jpeg2000, png
 from recordio.images.errors import ImageError, as_image_error, require_within
 
@@ -30,6 +32,8 @@ _SIGNATURES = re.compile(
 _PLUGIN_NAMES = {"WEBP": "WebP", "JPEG2000": "Jpeg2K"}
 _PPM_LARGEST_VALUE = re.compile(rb"P[2356](?:(?:\s|#[^\r\n]*+)++(\d++)){3}")
 _BOOL, _UINT8, _UINT16 = np.dtype(bool), np.dtype(np.uint8), np.dtype(np.uint16)
+
+_changing_pillows_limit = workers.Lock()
 
 
 class Header(NamedTuple):
@@ -90,9 +94,29 @@ def parse(data: bytes, upright: bool) -> tuple[Header, Any]:
     return header._replace(width=height, height=width) if header.orientation > 4 else header, parsed
 
 
-def open_with_pillow(data: bytes, format: str) -> ImageFile.ImageFile:
-    """Through the format's plugin, as `Image.open` has a pixel limit of its own and warns about it."""
-    return _plugin(format)(io.BytesIO(data))
+def open_with_pillow(data: bytes, format: str, pixels: int = 0, page: int = 0) -> ImageFile.ImageFile:
+    """Free of Pillow's own limit, as ours applies. `pixels` is the image's area, if that is known.
+
+    `Image.open` checks that limit, and since version 13.1 so do some plugins as they read a header.
+    """
+    with _allowing(pixels):
+        image = _plugin(format)(io.BytesIO(data))
+        image.seek(page)
+    return image
+
+
+@contextmanager
+def _allowing(pixels: int) -> Iterator[None]:
+    """Pillow has one limit for the whole program, so it is raised only if need be, and no further."""
+    with _changing_pillows_limit:
+        if (limit := Image.MAX_IMAGE_PIXELS) is not None and pixels > limit:
+            try:
+                Image.MAX_IMAGE_PIXELS = pixels
+                yield
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
+            return
+    yield
 
 
 @cache
@@ -135,7 +159,10 @@ def _jpeg2000(data: bytes, format: str, upright: bool) -> tuple[Header, Any]:
 
 
 def _other(data: bytes, format: str, upright: bool) -> tuple[Header, Any]:
-    image = open_with_pillow(data, format)
+    try:
+        image = open_with_pillow(data, format)
+    except Image.DecompressionBombError:
+        image = open_with_pillow(data, format, limits.MAX_PIXELS)
     orientation = exif.orientation(image.info.get("exif", b""), image.info.get("xmp", b"")) if upright else 1
     largest = _PPM_LARGEST_VALUE.match(data)
     dtype = _UINT16 if largest and int(largest[1]) > 255 else _BOOL if image.mode == "1" else _UINT8

@@ -133,9 +133,10 @@ def test_a_jpeg_loads_whatever_its_exif(decoder):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "JPEG2000"])
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "WEBP"])
 def test_pillows_own_pixel_limit_does_not_apply(decoder, monkeypatch, format):
     data = encoded(picture(0), format)
     wanted = decoded(data)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert np.array_equal(whole(pictures_of([data]))[0], wanted)
+    assert Image.MAX_IMAGE_PIXELS == 10

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from PIL import Image
 
 from recordio.images.compiled.vectors import Vector, load, store, where
 
 # GCC and Clang fuse a product and a sum wherever the processor always can, and so Pillow rounds once on ARM.
 _PILLOW_FUSES = platform.machine() in ("aarch64", "arm64")
+# Since version 13.1 a blend is rounded to the nearest level. Before that it was rounded down.
+_PILLOW_ROUNDS = Image.blend(Image.new("L", (1, 1), 0), Image.new("L", (1, 1), 1), 0.75).getpixel((0, 0)) == 1
 
 
 def loop(stop: Vector, step: int = 1) -> Iterator[Vector]:
@@ -65,7 +68,8 @@ def clipped_bytes(values: Vector) -> Vector:
 def blend(base: Vector, pixels: Vector, factor: Vector) -> Vector:
     """`Image.blend`, from float32 lanes to bytes."""
     change = pixels - base
-    return clipped_bytes(multiply_add(change, factor, base) if _PILLOW_FUSES else change * factor + base)
+    blended = multiply_add(change, factor, base) if _PILLOW_FUSES else change * factor + base
+    return clipped_bytes(blended + 0.5 if _PILLOW_ROUNDS else blended)
 
 
 def minimum(first: Vector, second: Any) -> Vector:
