@@ -95,6 +95,12 @@ def test_every_colour_turns_as_in_pillow():
     assert_pillows(colours, [[(Kind.HUE, 180)]])
 
 
+@pytest.mark.parametrize("low", [0, 1, 7, 100])
+def test_every_range_is_stretched_as_in_pillow(low):
+    for high in range(low, 256):
+        assert_pillows(np.arange(256).clip(low, high).astype(np.uint8)[None], [[(Kind.AUTOCONTRAST, 0)]])
+
+
 @pytest.mark.parametrize("shape", [(3000, 10, 3), (3000, 31), (300, 224, 3)])
 def test_blurs_round_as_without_the_kernels(shape):
     """A wrong order of sums shows in a few values of a million."""

@@ -3,6 +3,7 @@
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 from PIL import Image, ImageFilter
 
@@ -78,18 +79,20 @@ def test_photometric_distortion_has_torchvisions_outcomes(decoder):
 
 
 @pytest.mark.parametrize(
-    ("step", "checksum"),
+    ("step", "before_13_1", "since_13_1"),
     [
-        (T.ColorJitter(0.4, 0.4, 0.4, 0.1), 273675005),
-        (T.ColorJitter(contrast=0.5, hue=0.5), 350031470),
-        (T.AutoAugment(), 1416727786),
-        (T.RandAugment(3), 2053640247),
-        (T.TrivialAugmentWide(), 713917211),
-        (T.AugMix(), 1304437582),
-        (T.RandomApply([T.RandomGrayscale(0.5), T.GaussianBlur(5)]), 1213353832),
+        (T.ColorJitter(0.4, 0.4, 0.4, 0.1), 273675005, 2346657228),
+        (T.ColorJitter(contrast=0.5, hue=0.5), 350031470, 2582363522),
+        (T.AutoAugment(), 1416727786, 2869074664),
+        (T.RandAugment(3), 2053640247, 3196479703),
+        (T.TrivialAugmentWide(), 713917211, 3680897393),
+        (T.AugMix(), 1304437582, 2344277958),
+        (T.RandomApply([T.RandomGrayscale(0.5), T.GaussianBlur(5)]), 1213353832, 1213353832),
     ],
 )
-def test_a_seed_gives_the_pixels_of_the_first_release(decoder, step, checksum):
+def test_a_seed_gives_the_pixels_of_the_first_release(decoder, step, before_13_1, since_13_1):
+    """The checksums are those of release 0.1, under Pillow before and after it changed its rounding."""
+    checksum = since_13_1 if tuple(map(int, PIL.__version__.split(".")[:2])) >= (13, 1) else before_13_1
     pixels = (np.arange(24 * 32 * 3) ** 2 % 251).astype(np.uint8).reshape(24, 32, 3)
     results = [step(pixels, np.random.default_rng(seed)) for seed in range(20)]
     assert zlib.crc32(np.array(results).tobytes()) == checksum

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial, reduce
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from recordio.images.compiled.memory import address, i64, set_i64
 from recordio.images.compiled.vectors import Vector, inline, load, store, where
@@ -32,6 +33,8 @@ from recordio.transforms.operations import CHANNEL_ORDERS, Kind
 _RUN = 32  # Pixels at a time, where the work is done in floats.
 _HISTOGRAMS = 8  # Neighbours are often equal, and would wait on one counter.
 _ORDERS = np.array(CHANNEL_ORDERS)
+# Since version 13.1 Pillow stretches the contrast in integers. Floats agree with those if they are nudged up.
+_NUDGE = 1e-6 * (ImageOps.autocontrast(Image.frombytes("L", (2, 1), bytes([0, 25]))).tobytes()[1] == 255)
 
 
 def _change(plane: Vector, size: Vector, lanes: int, change: Callable[[Vector], Vector]) -> None:
@@ -217,7 +220,7 @@ def _run(images: np.ndarray, table: np.ndarray, fill: int, scratch: int) -> None
                     extremes = _extremes(plane, size)
                     low, high = extremes & 255, extremes >> 8
                     if low < high:
-                        _stretch(plane, size, 255 / (high - low), -low * (255 / (high - low)))
+                        _stretch(plane, size, 255 / (high - low), _NUDGE - low * (255 / (high - low)))
                 elif kind == Kind.EQUALIZE:
                     _equalize(plane, size, scratch)
 
@@ -247,4 +250,10 @@ def run(images: np.ndarray, table: np.ndarray, colour: tuple[int, ...]) -> None:
 
 def self_check() -> bool:
     kinds = list(Kind)[Kind.BRIGHTNESS : Kind.BLUR]
-    return calling.agrees_with_pillow(run, [(kind, amount) for kind in kinds for amount in (0.7, 1.1, 5)])
+    if not calling.agrees_with_pillow(run, [(kind, amount) for kind in kinds for amount in (0.7, 1.1, 5)]):
+        return False
+    # In each of these ranges, floats and integers stretch some level differently.
+    ramps = np.dstack([np.arange(32).clip(*bounds) for bounds in ((0, 25), (1, 19), (3, 28))]).astype(
+        np.uint8
+    )
+    return calling.agrees_with_pillow(run, [(Kind.AUTOCONTRAST, 0)], ramps)
