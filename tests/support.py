@@ -25,6 +25,8 @@ needs_photos = pytest.mark.skipif(
 needs_images = pytest.mark.skipif(
     not IMAGES.is_dir(), reason="RECORDIO_IMAGES names no folder of test images"
 )
+# How the tests start workers. A fork is far quicker, where there is one.
+START = "fork" if os.name == "posix" else "spawn"
 needs_posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's forks, signals, limits or files")
 
 

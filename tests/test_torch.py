@@ -6,6 +6,7 @@ import pickle
 import random
 import time
 import traceback
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -14,7 +15,7 @@ import pytest
 from recordio import Chunks, CorruptRecordError, Dataset, NoOpCollate, RecordIter, Writer, gather
 from recordio import transforms as T
 from recordio.sources.rec.header import pack_header
-from tests.support import encoded, foreign, numbered, picture
+from tests.support import encoded, foreign, needs_posix, numbered, picture
 
 torch = pytest.importorskip("torch")
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402
@@ -215,9 +216,17 @@ def epoch(path, number, **options):
     return labels_of(loader)
 
 
-@pytest.mark.parametrize(("start", "persistent"), [("fork", False), ("fork", True), ("spawn", True)])
-def test_workers_give_the_same_batches_and_keep_the_place(path, start, persistent):
-    options = {"shuffle": True, "transform": [T.RandomResizedCrop(96), T.ToTensor()]}
+@pytest.mark.parametrize(
+    ("start", "persistent", "shuffle"),
+    [
+        pytest.param("fork", False, True, marks=needs_posix),
+        pytest.param("fork", True, True, marks=needs_posix),
+        ("spawn", True, True),
+        ("spawn", True, Chunks(2, 3)),
+    ],
+)
+def test_workers_give_the_same_batches_and_keep_the_place(path, start, persistent, shuffle):
+    options = {"shuffle": shuffle, "transform": [T.RandomResizedCrop(96), T.ToTensor()]}
     threads = Loader(path, 4, **options)
     workers = {"num_workers": 1 if start == "spawn" else 3, "persistent_workers": persistent}
     with Loader(path, 4, multiprocessing_context=start, **workers, **options) as processes:
@@ -229,20 +238,22 @@ def test_workers_give_the_same_batches_and_keep_the_place(path, start, persisten
     assert not multiprocessing.active_children()
 
 
-def test_workers_run_the_functions_and_draw_apart(path):
-    def drawn(samples):
-        return os.getpid(), random.random(), np.random.rand(), torch.rand(()).item()
+def drawn(samples):
+    return os.getpid(), random.random(), np.random.rand(), torch.rand(()).item()
 
+
+def test_workers_run_the_functions_and_draw_apart(path):
     loader = Loader(path, 2, collate=drawn, num_workers=2)
     pids, *draws = zip(*loader, *loader, strict=True)
     assert os.getpid() not in pids and [len(set(each)) for each in draws] == [22] * 3
 
 
-def test_stats_name_a_function_that_is_slow_in_workers(path):
-    def dawdle(image):
-        time.sleep(0.01)
-        return image
+def dawdle(image):
+    time.sleep(0.01)
+    return image
 
+
+def test_stats_name_a_function_that_is_slow_in_workers(path):
     loader = Loader(path, 2, transform=T.OnImage(dawdle), num_workers=2)
     list(loader)
     assert (
@@ -255,6 +266,7 @@ def test_views_come_as_a_list(path):
     assert [view.shape for view in views] == [(4, 3, 2, 2), (4, 3, 3, 3)] and len(labels) == 4
 
 
+@needs_posix
 def test_workers_read_each_chunk_once(path, monkeypatch, tmp_path):
     options, dataset = {"shuffle": Chunks(2, 3), "num_parts": 2, "part_index": 1}, Dataset(path)
     expected, read = labels_of(Loader(path, 2, **options)), dataset.source.read
@@ -279,20 +291,29 @@ def fail(error):
     raise error
 
 
+def be_picky():
+    raise Picky("no", "pickle")
+
+
+def give_a_lambda():
+    return lambda: 0
+
+
+def at_third_batch(function, samples):
+    return function() if samples[0][1] == 12 else 0
+
+
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (lambda: fail(KeyError("mine")), KeyError, "in fail"),
-        (lambda: fail(Picky("no", "pickle")), RuntimeError, "Picky: no pickle"),
-        (lambda: lambda: 0, (AttributeError, pickle.PicklingError), "must be picklable"),
-        (lambda: os._exit(7), RuntimeError, "status 7"),
+        (partial(fail, KeyError("mine")), KeyError, "in fail"),
+        (be_picky, RuntimeError, "Picky: no pickle"),
+        (give_a_lambda, (AttributeError, pickle.PicklingError), "must be picklable"),
+        (partial(os._exit, 7), RuntimeError, "status 7"),
     ],
 )
 def test_what_goes_wrong_in_a_worker_is_raised_at_its_batch(path, function, error, message):
-    def collate(samples):
-        return function() if samples[0][1] == 12 else 0
-
-    loop = iter(Loader(path, 6, collate=collate, num_workers=2, threads=2))
+    loop = iter(Loader(path, 6, collate=partial(at_third_batch, function), num_workers=2, threads=2))
     assert list(islice(loop, 2)) == [0, 0]
     with pytest.raises(error, match=message):
         next(loop)
@@ -307,6 +328,7 @@ class Around(IterableDataset):
         return iter(self.make(get_worker_info()))
 
 
+@needs_posix
 def test_a_dataloader_gets_each_sample_once_or_a_refusal(path):
     def through(dataset, workers=2):
         batches = DataLoader(

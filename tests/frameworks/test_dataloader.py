@@ -9,7 +9,7 @@ import pytest
 
 from recordio import Dataset, EncodedImage, Writer
 from recordio import transforms as T
-from tests.support import encoded, foreign, numbered, picture
+from tests.support import START, encoded, foreign, numbered, picture
 
 torch = pytest.importorskip("torch")
 from torch.utils.data import ConcatDataset, DataLoader, default_collate  # noqa: E402
@@ -27,7 +27,7 @@ def dataset(tmp_path_factory):
 
 
 def batches(dataset, workers, batch_size=4, **options):
-    context = "fork" if workers else None
+    context = START if workers else None
     return DataLoader(dataset, batch_size, num_workers=workers, multiprocessing_context=context, **options)
 
 
@@ -92,7 +92,7 @@ def test_a_stateful_dataloader_resumes(dataset, workers):
     options = {
         "shuffle": True,
         "num_workers": workers,
-        "multiprocessing_context": "fork" if workers else None,
+        "multiprocessing_context": START if workers else None,
     }
     first, second = stateful(dataset, 4, **options), stateful(dataset, 4, **options)
     found = list(islice(first, 5))
