@@ -19,9 +19,8 @@ class Network:
         # Each layer's weights, and then each layer's biases.
         self.parameters = [rng.standard_normal(shape, np.float32) * (2 / shape[0]) ** 0.5 for shape in shapes]
         self.parameters += [np.zeros(shape[1], np.float32) for shape in shapes]
-        self.parameters[len(_CONVOLUTIONS)] *= (
-            0.1  # So that it begins by guessing, and not confidently wrong.
-        )
+        # So that it begins by guessing, and not confidently wrong.
+        self.parameters[len(_CONVOLUTIONS)] *= 0.1
         self._moments = [np.zeros((2, *each.shape), np.float32) for each in self.parameters]
         self._steps = 0
 

@@ -16,9 +16,8 @@ from recordio.storage.braces import expand_braces
 from recordio.storage.files import Options, PathLike, is_url
 from recordio.storage.paths import slashed
 
-UNFINISHED = (
-    ".unfinished"  # After the name of each output of a split or of a pack on Ray, until all are there.
-)
+# After the name of each output of a split or of a pack on Ray, until all are there.
+UNFINISHED = ".unfinished"
 UNFINISHED_REASON = (
     "`recordio split` or `recordio.ray.pack` has not finished, so its outputs may be missing or older: "
     "run it again"
