@@ -70,19 +70,21 @@ class _Lease:
         self._renewer = workers.Pool(1)
 
     def take(self) -> bool:
+        errors = []
         for _ in range(_LEASE_ATTEMPTS):
-            # The last holder has just removed the folder, or on Windows is removing it.
-            with contextlib.suppress(FileNotFoundError, PermissionError):
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(self._folder)
-                open(self._claim, "xb").close()
-                claims = [os.path.join(self._folder, name) for name in os.listdir(self._folder)]
-                if not any(self._is_alive(claim) for claim in claims if claim != self._claim):
-                    self._renewer.submit(_renew, self._claim)
-                    self._stop_renewing = workers.when_dropped(self._renewer.close)
-                    return True
+            try:
+                # The last holder has just removed the folder, or on Windows is removing it.
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    if self._claim_alone():
+                        self._renewer.submit(_renew, self._claim)
+                        self._stop_renewing = workers.when_dropped(self._renewer.close)
+                        return True
+            except OSError as error:  # That race shows in other ways too, but not every time.
+                errors.append(error)
             self._withdraw()
             time.sleep(secrets.randbelow(50) / 1000)  # Two that come together both withdraw.
+        if len(errors) == _LEASE_ATTEMPTS:
+            raise errors[-1]
         return False
 
     def is_held(self) -> bool:
@@ -93,21 +95,28 @@ class _Lease:
             self._renewer.close()
             self._withdraw()
 
+    def _claim_alone(self) -> bool:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self._folder)
+        open(self._claim, "wb").close()
+        own = os.path.basename(self._claim)
+        for name in set(os.listdir(self._folder)) - {own}:
+            with contextlib.suppress(FileNotFoundError):
+                self._remove_if_dead(os.path.join(self._folder, name))
+        # Only a listing decides, since a `stat` that fails in a race proves nothing about a claim.
+        return os.listdir(self._folder) == [own]
+
     def _withdraw(self) -> None:
         with contextlib.suppress(OSError):
-            os.unlink(self._claim)
+            system.unlink(self._claim)
             os.rmdir(self._folder)
 
-    def _is_alive(self, claim: str) -> bool:
-        """A dead claim is removed."""
+    def _remove_if_dead(self, claim: str) -> None:
         machine, _, pid = os.path.basename(claim).rpartition(" ")[0].rpartition(" ")
         has_died = machine == system.machine() and not system.is_running(int(pid))
-        with contextlib.suppress(FileNotFoundError):
-            # Both times are the file system's, as the clocks of machines differ.
-            if not has_died and os.stat(self._claim).st_mtime - os.stat(claim).st_mtime < _LEASE_SECONDS:
-                return True
+        # Both times are the file system's, as the clocks of machines differ.
+        if has_died or os.stat(self._claim).st_mtime - os.stat(claim).st_mtime >= _LEASE_SECONDS:
             os.unlink(claim)
-        return False
 
 
 def _renew(claim: str) -> None:

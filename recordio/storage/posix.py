@@ -109,6 +109,11 @@ def remove_displaced(targets: Sequence[str]) -> None:
     """Remove what a `replace` or `remove` of these files, all in one folder, left when it was cut short."""
 
 
+def unlink(path: str | os.PathLike[str]) -> None:
+    """Of a small file that nobody keeps open, though another program may be looking at it just now."""
+    os.unlink(path)
+
+
 def remove(path: str) -> None:
     """Free the name at once. Whoever has the file open goes on reading it."""
     os.unlink(path)

@@ -201,6 +201,10 @@ def _asides(targets: Sequence[str]) -> list[str]:
     return [os.path.join(folder, name) for name in found if name.rsplit(".", 2)[0] in names]
 
 
+def unlink(path: str | os.PathLike[str]) -> None:
+    _patiently(os.unlink, os.fspath(path))
+
+
 def remove(path: str) -> None:
     # Except on NTFS, a deleted file keeps its name for as long as it is open.
     _delete(_patiently(_move_aside, path))

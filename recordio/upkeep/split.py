@@ -19,9 +19,9 @@ from recordio.records.names import Names, refuse_overlap
 from recordio.records.writer import RecordWriter
 from recordio.sources.opening import open_records
 from recordio.sources.rec.source import RecordSamples
+from recordio.storage import system
 from recordio.storage.files import PathLike, is_url
 from recordio.storage.paths import future_identity, join
-from recordio.storage.system import descriptor_limit
 from recordio.upkeep.copying import Copier, image_size, inherited, progress_counter
 from recordio.upkeep.reading import Positions, Progress, are_classes, are_distinct, first_labels
 
@@ -137,7 +137,7 @@ def _write(
     replaced = {output for output in outputs if overwrite or os.path.lexists(output)}
     summaries = []
     # Open writers may take a quarter of the process's descriptors.
-    together = max(1, min(_MOST_PUBLISHED_TOGETHER, descriptor_limit() // 4 // _DESCRIPTORS_A_WRITER))
+    together = max(1, min(_MOST_PUBLISHED_TOGETHER, system.descriptor_limit() // 4 // _DESCRIPTORS_A_WRITER))
     for start in range(0, len(outputs), together):
         with ExitStack() as writers:
             for output, part in list(zip(outputs, parts, strict=True))[start : start + together]:
@@ -161,7 +161,7 @@ def _write(
     elif not keep_keys:
         summaries[-1].notes.append(f"{reader.path} repeats a key, so the records have new ones, from 0.")
     for mark in marks:
-        mark.unlink()
+        system.unlink(mark)
     return summaries
 
 

@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import threading
 import time
 
 import pytest
@@ -61,6 +62,35 @@ def test_another_machines_lock_holds_while_it_is_renewed(tmp_path, monkeypatch, 
         Lock(path, "a").release()
     assert theirs.is_held() == renewed
     theirs.release()
+
+
+def test_a_claim_that_is_open_for_a_moment_is_still_given_up(tmp_path):
+    lock = Lock(path := str(tmp_path / "lock"), "a")
+    [claim] = (tmp_path / "lock.d").iterdir()
+    with claim.open() as scanning:  # Windows deletes no file that is opened so.
+        threading.Timer(0.1, scanning.close).start()
+        lock.release()
+    Lock(path, "a").release()
+
+
+def test_a_claim_that_cannot_be_examined_still_counts(tmp_path, monkeypatch):
+    def missing(path):
+        raise FileNotFoundError(path)
+
+    theirs = Lock(path := str(tmp_path / "lock"), "a")
+    with monkeypatch.context() as patch, pytest.raises(RecordIOError, match="another writer"):
+        patch.setattr(os, "stat", missing)
+        Lock(path, "a")
+    theirs.release()
+
+
+def test_a_full_disk_is_not_taken_for_another_writer(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "mkdir", full)
+    with pytest.raises(OSError, match="No space"):
+        Lock(str(tmp_path / "lock"), "a")
 
 
 def test_racing_writers_are_never_inside_together(tmp_path):
