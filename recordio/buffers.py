@@ -26,16 +26,23 @@ Allocator = Callable[[int], np.ndarray]
 
 
 class _Loan(weakref.ref):
-    """Refers to the array that was lent. When that is gone, it puts itself among the idle."""
+    """Refers to the ticket of an array that was lent. When that is gone, it puts itself among the idle."""
 
     __slots__ = ("memory",)
     memory: np.ndarray
 
 
-class _Lent(np.ndarray):
-    """The base of a lent array, which keeps its loan alive for just as long."""
+class _Ticket:
+    """Keeps its loan alive until the loan has been told of its end. An array of NumPy 2.5 would not."""
 
+    __slots__ = ("__weakref__", "loan")
     loan: _Loan
+
+
+class _Lent(np.ndarray):
+    """The base of a lent array, which keeps its ticket alive for just as long."""
+
+    ticket: _Ticket
 
 
 class _Idle(deque[_Loan]):
@@ -83,8 +90,9 @@ class BufferPool:
         lent = memory[:size].view(_Lent)
         owner = np.frombuffer(lent.data, dtype)
         # The callback is not Python code, in which a KeyboardInterrupt would be swallowed.
-        lent.loan = _Loan(owner, idle.append)
-        lent.loan.memory = memory
+        ticket = lent.ticket = _Ticket()
+        ticket.loan = _Loan(ticket, idle.append)
+        ticket.loan.memory = memory
         return owner.reshape(shape)
 
     def clear(self) -> None:
