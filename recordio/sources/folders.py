@@ -1,6 +1,5 @@
 """Folders of images as sources: in class folders, beside masks, beside captions, or with no labels."""
 
-import os
 import re
 
 import numpy as np
@@ -14,7 +13,7 @@ from recordio.sources import classes
 from recordio.sources.columns import Texts
 from recordio.sources.loose import LooseFiles
 from recordio.sources.options import AmbiguousSource, Opening
-from recordio.sources.trees import LOOSE_CLASS, ImageTree, is_split, masks_across, stem
+from recordio.sources.trees import LOOSE_CLASS, ImageTree, is_split, masks_across, shared_folder, stem
 from recordio.storage.folders import arranged
 from recordio.storage.paths import join
 
@@ -76,7 +75,7 @@ def _tree(paths: list[str], opening: Opening) -> tuple[str, ImageTree]:
     if len(paths) == 1 and opening.is_folder(paths[0]):
         folder, tree = paths[0], ImageTree.of(paths[0], opening)
     else:
-        folder = "".join(os.path.commonprefix(paths).rpartition("/")[:2])  # noqa: RUF071
+        folder = shared_folder(paths)
         tree = ImageTree(arranged(path[len(folder) :] for path in paths))
     if not tree.count:
         raise RecordIOError(" ".join([f"{folder or '.'} holds no images.", *tree.left_out().notes()]))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 
@@ -30,6 +30,13 @@ def has_suffix(name: str, suffixes: Collection[str]) -> bool:
 
 def stem(path: str) -> str:
     return path.rpartition(".")[0]
+
+
+def shared_folder(paths: Sequence[str]) -> str:
+    """The folder that all these files are under, with its slash, or "". URLs keep their `//`."""
+    first, last = min(paths, default=""), max(paths, default="")
+    differs = next((at for at, pair in enumerate(zip(first, last, strict=False)) if pair[0] != pair[1]), None)
+    return first[: first.rfind("/", 0, differs) + 1]
 
 
 def is_hidden(path: str) -> bool:

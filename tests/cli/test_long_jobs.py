@@ -69,7 +69,8 @@ original, calls = getattr(owner, name), itertools.count()
 def stall(*arguments, **options):
     if next(calls) >= 2:
         print("stalled", flush=True)
-        time.sleep(1000)
+        while True:  # One long sleep would miss a signal that came just as it began.
+            time.sleep(0.1)
     return original(*arguments, **options)
 
 setattr(owner, name, stall)

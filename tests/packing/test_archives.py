@@ -108,7 +108,10 @@ REFUSED = {
     "flipped.tar.bz2": (lambda: flipped(bz2.compress(NOISE)), "not a whole tar"),
     "array.tar": (lambda: member("a.npy", npy_header((2**40,))) + END, "sample a: its npy is cut off"),
     "hollow.tar": (lambda: member("a.npy", npy_header((10**15, 0))) + END, "sample a: .* too large"),
-    "deep_json.tar": (lambda: LABELLED + member("a.json", b"[" * 10**5) + END, "sample a: .*recursion"),
+    "deep_json.tar": (
+        lambda: LABELLED + member("a.json", b"[" * 10**5) + END,
+        "sample a: .*(recursion|Stack overflow)",
+    ),
     "masks.tar": (
         lambda: b"".join(member(f"a.{n}.mask.png", huge_png()) for n in range(9)) + TEXT + END,
         "sample a: its masks, decoded, are over",

@@ -27,7 +27,7 @@ from recordio.sources.rec.labelled import LABEL_FILL
 from recordio.sources.tables import headings, labels, roles, values
 from recordio.sources.tables.reading import Cells, Head, read_cells, read_head
 from recordio.sources.tables.source import ListedImages
-from recordio.sources.trees import as_text
+from recordio.sources.trees import as_text, shared_folder
 from recordio.storage.files import is_web
 from recordio.storage.paths import is_rooted
 from recordio.tables import is_number
@@ -202,8 +202,8 @@ def _labels(cells: Cells, names: list[str], opening: Opening) -> labels.Labels |
 
 def _folder_labels(cells: Cells, paths: Texts, opening: Opening) -> labels.Labels | None:
     """Paths alone, as in VGGFace2's lists, have the classes that their folder would."""
-    parts = [str(path).split("/") for path in paths[np.arange(len(paths))]]
-    shared = len(os.path.commonprefix(parts))  # noqa: RUF071
+    listed = list(map(str, paths[np.arange(len(paths))]))
+    parts, shared = [path.split("/") for path in listed], shared_folder(listed).count("/")
     if len(cells.columns) > 1 or min(map(len, parts)) < shared + 2:
         if opening.classes is not None:
             raise ValueError(
