@@ -4,8 +4,8 @@ import glob
 
 import tensorflow as tf
 
-from tools.bench.contenders.common import BATCH, ImageEpoch
-from tools.bench.contenders.tfdata import cropped_pixels, normalized
+from tools.bench.contenders.common import ImageEpoch
+from tools.bench.contenders.tfdata import batched, cropped_pixels, normalized
 from tools.bench.timing import THREADS
 
 _FEATURES = {
@@ -21,7 +21,4 @@ def _sample(record):
 
 def records(pattern):
     data = tf.data.TFRecordDataset(sorted(glob.glob(pattern)), buffer_size=8 << 20).shuffle(1000)
-    options = tf.data.Options()
-    options.threading.max_intra_op_parallelism = 1
-    data = data.map(_sample, THREADS, deterministic=False).batch(BATCH).prefetch(2)
-    return ImageEpoch(data.with_options(options), lambda batch: batch[0])
+    return ImageEpoch(batched(data.map(_sample, THREADS, deterministic=False)), lambda batch: batch[0])

@@ -78,14 +78,12 @@ def with_pytorch(path):
 def with_tfdata(path):
     import tensorflow as tf
 
-    from tools.bench.contenders.tfdata import cropped_pixels, normalized
+    from tools.bench.contenders.tfdata import batched, cropped_pixels, normalized
 
     files, _ = _listed(path)
     data = tf.data.Dataset.from_tensor_slices(files).shuffle(len(files))
     data = data.map(lambda name: normalized(cropped_pixels(tf.io.read_file(name), "train")), THREADS, False)
-    options = tf.data.Options()
-    options.threading.max_intra_op_parallelism = 1
-    return ImageEpoch(data.batch(BATCH).prefetch(2).with_options(options), lambda batch: batch)
+    return ImageEpoch(batched(data), lambda batch: batch)
 
 
 _OPENING = """

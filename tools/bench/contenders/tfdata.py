@@ -49,6 +49,14 @@ def normalized(pixels):
     ).astype("f4")
 
 
+def batched(data):
+    options = tf.data.Options()
+    options.threading.max_intra_op_parallelism = 1
+    # Nothing is left to tune, and the end of each pass would wait seconds for the tuner's thread to wake.
+    options.autotune.enabled = False
+    return data.batch(BATCH).prefetch(2).with_options(options)
+
+
 def _encoded(path, work):
     records = Records(path)
     data = tf.data.Dataset.from_tensor_slices([records.image(position) for position in range(len(records))])
@@ -59,9 +67,7 @@ def loader(path, work):
     data = _encoded(path, work).map(
         lambda image: normalized(cropped_pixels(image, work)), THREADS, deterministic=False
     )
-    options = tf.data.Options()
-    options.threading.max_intra_op_parallelism = 1
-    return ImageEpoch(data.batch(BATCH).prefetch(2).with_options(options), lambda batch: batch)
+    return ImageEpoch(batched(data), lambda batch: batch)
 
 
 def _isolate():
