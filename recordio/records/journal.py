@@ -81,9 +81,9 @@ class Committed(NamedTuple):
 def open_committed(names: Names) -> Committed:
     """The files of one committed state, even while a writer is at work. Writes nothing."""
     for attempts_left in reversed(range(_ATTEMPTS)):
-        file = _open(names.journal)
+        file = _open(present_journal(names))
         try:
-            rec = LocalFile(present_name(names.rec), names.rec)
+            rec = LocalFile(place := present_name(names.rec), names.rec)
         except FileNotFoundError:
             if attempts_left and (file or any(map(os.path.exists, (names.journal, names.rec)))):
                 continue  # A writer was renaming it at that instant.
@@ -94,6 +94,10 @@ def open_committed(names: Names) -> Committed:
         watched = {names.journal: file, names.idx: idx, names.manifest: manifest}
         if is_staged or not file:  # Else it is growing.
             watched[names.rec] = rec
+        if place != names.rec and place != present_name(names.rec) and attempts_left:
+            continue  # It was moved aside, and its successor has taken its name since.
+        if not file and attempts_left and _has_journal(names):
+            continue
         if all(each.is_current() if each else not os.path.exists(name) for name, each in watched.items()):
             break
     plain = Committed(rec, idx, manifest)
@@ -104,6 +108,17 @@ def present_name(rec: str) -> str:
     """On some of Windows' file systems, a write moves an open `.rec` aside before the new takes its name."""
     aside = system.displaced(rec)
     return aside if aside != rec and os.path.exists(rec + ".journal") else rec
+
+
+def present_journal(names: Names) -> str:
+    """As `present_name`, for a journal that the next is about to replace."""
+    return system.displaced(names.journal) if os.path.exists(names.journal + STAGED) else names.journal
+
+
+def _has_journal(names: Names) -> bool:
+    """The plain name is tried twice, as a journal may leave it or take it in the meantime."""
+    journal = names.journal
+    return os.path.exists(journal) or present_journal(names) != journal or os.path.exists(journal)
 
 
 def open_staged(names: Names) -> dict[str, File | None]:

@@ -6,7 +6,15 @@ import os
 from typing import BinaryIO
 
 from recordio.errors import RecordIOError
-from recordio.records.journal import STAGED, Committed, Journal, committed, open_staged, present_name
+from recordio.records.journal import (
+    STAGED,
+    Committed,
+    Journal,
+    committed,
+    open_staged,
+    present_journal,
+    present_name,
+)
 from recordio.records.names import Names, is_json
 from recordio.storage import system
 from recordio.storage.files import PathLike, open_file, open_optional
@@ -91,6 +99,8 @@ class Transaction:
     def _settle(self) -> None:
         """Make the plain names the committed state, and remove all else."""
         names = self.names
+        if (aside := present_journal(names)) != names.journal:
+            system.replace(aside, names.journal)
         if (aside := present_name(names.rec)) != names.rec:
             system.replace(aside, names.rec)
         system.remove_displaced([name + ending for name in names[:4] for ending in ("", STAGED)])
