@@ -46,7 +46,8 @@ class DetectionCollate(NoOpCollate):
         counts = [name for name, field in rows.fields.items() if isinstance(field, BoxCount)]
         others = [name for name in rows.columns if name not in (*images, *counts, *roles.values())]
         names = dict(zip(others, others, strict=True)) | roles
-        targets = [_target(rows, row, names, self.offset(rows.fields)) for row in range(len(rows))]
+        offset = self.offset(rows.fields)
+        targets = [_target(rows, row, names, offset) for row in range(len(rows))]
         return [[_as_floats(image, channels_first) for image in rows.columns[images[0]]], targets]
 
     def offset(self, fields: Container[str]) -> int:

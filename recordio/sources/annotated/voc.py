@@ -61,7 +61,8 @@ def open_voc(paths: list[str], opening: Opening) -> LooseFiles:
         names |= _names_in_other_splits(folder, opening)
     classes, numbers = number(sorted(names), given, opening)
     chosen = [(key, _pick(found, key, given, "annotation")) for key in listed or found]
-    files = [_image_of(key, each, images, in_any_case("images", folders)) for key, each in chosen]
+    top = in_any_case("images", folders)
+    files = [_image_of(key, each, images, top) for key, each in chosen]
     if listed is None and len(left_out := sorted(set(images.values()) - set(files))):
         opening.warn(
             f"{given}: images with no XML file are left out: {len(left_out):,}, such as {left_out[0]}."
