@@ -1,9 +1,9 @@
 import ast
-import hashlib
+import ctypes
 import shutil
+import signal
 import subprocess
 import sys
-import time
 from xml.etree import ElementTree
 
 import pytest
@@ -126,24 +126,22 @@ def test_publishing_one_group_keeps_the_others(tmp_path):
     assert "3,000 (3.00x)" in ElementTree.parse(tmp_path / "docs" / "benchmarks.svg").getroot().itertext()
 
 
-@pytest.mark.parametrize("share", [0, 0.3, 1])
-def test_the_gil_sampler_finds_a_known_share(share):
+@pytest.mark.parametrize("held", [0, 3, 10])
+def test_the_gil_sampler_finds_a_known_share(held):
     from tools.bench.contenders.gil import share_held
 
-    data = bytes(1 << 20)
-    spent = {"held": 0, "free": 0}
+    # A call through PyDLL keeps the GIL, and one through CDLL lets it go.
+    libraries = [ctypes.PyDLL(None)] * held + [ctypes.CDLL(None)] * (10 - held)
+    interrupts = [library["raise"] for library in libraries]
 
     def work():
-        kind = "held" if share == 1 or spent["held"] < share * sum(spent.values()) else "free"
-        began = time.thread_time()
-        sum(range(50_000)) if kind == "held" else hashlib.sha256(data)
-        spent[kind] += time.thread_time() - began
+        # The timer's ticks fall where they will, so the test stops it and sends its signal itself.
+        assert signal.setitimer(signal.ITIMER_PROF, 0)[1] > 0
+        for interrupt in interrupts * 100:
+            interrupt(signal.SIGPROF)
         return 1
 
-    samples = []
-    while sum(spent.values()) < 1:
-        samples.append(share_held(work, 0.5))
-    assert sum(samples) / len(samples) == pytest.approx(share, abs=0.15)
+    assert share_held(work, 0) == pytest.approx(held / 10, abs=0.01)
 
 
 @pytest.mark.parametrize(
