@@ -164,8 +164,8 @@ def pack(source: Any, output: str | os.PathLike[str], shards: int, **options: An
         for mark in marks if existing else ():
             mark.write_text("recordio.ray.pack has not finished replacing these shards.\n")
         _publish(dict(zip(paths, summaries, strict=True)))
-        for mark in marks:
-            mark.unlink(missing_ok=True)
+        for mark in filter(Path.exists, marks):
+            system.unlink(mark)
         _remove_attempts(stem)
     return summaries
 
