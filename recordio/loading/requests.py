@@ -1,6 +1,7 @@
 """Options and transforms as plain data, and back. Nothing is ever built but the package's own classes."""
 
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import asdict, fields, is_dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from recordio.loading.collate import NoOpCollate, Stack
 from recordio.loading.options import OPENING, Options
 from recordio.order import Chunks
 from recordio.order.samplers import sampler_from_data, sampler_to_data
+from recordio.storage.paths import slashed
 from recordio.transforms.base import Lambda, Transform
 from recordio.transforms.ordering import Stages
 
@@ -21,6 +23,8 @@ from recordio.transforms.ordering import Stages
 _CLIENTS_OWN = ("label_dtype", "pad_value")
 SENT = tuple(field.name for field in fields(Options) if field.name not in _CLIENTS_OWN)
 SENT_OPENING = tuple(name for name in OPENING if name not in ("decode", "storage_options"))
+# The options that may name something under the served folder.
+PATHS = ("root", "classes")
 
 TRANSFORMS: dict[str, Any] = {
     name: kind
@@ -49,7 +53,13 @@ def options_to_data(options: Options, opening: dict[str, Any]) -> dict[str, Any]
     if isinstance(options.shuffle, Chunks):
         data["shuffle"] = asdict(options.shuffle)
     data |= {name: value for name, value in opening.items() if name in SENT_OPENING}
+    data |= {name: served_name(data[name]) for name in PATHS if isinstance(data.get(name), str | os.PathLike)}
     return data | ({"fields": schema.describe(declarations(data["fields"]))} if "fields" in data else {})
+
+
+def served_name(path: str | os.PathLike[str]) -> str:
+    """A path under the served folder, with `/`, as the server may run on another system."""
+    return slashed(os.fsdecode(path))
 
 
 def options_from_data(data: dict[str, Any]) -> Options:

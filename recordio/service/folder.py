@@ -14,7 +14,7 @@ from cachetools import Cache, LRUCache
 from recordio import limits
 from recordio.errors import CorruptRecordError
 from recordio.loading.dataset import READING, Dataset
-from recordio.loading.requests import SENT_OPENING
+from recordio.loading.requests import PATHS, SENT_OPENING
 from recordio.records.listing import Listing, match_files
 from recordio.records.shards import Block
 from recordio.service import quotas
@@ -122,7 +122,7 @@ class Folder:
             raise Refusal(
                 403, "allow_outside is refused: a server reads only its own folder", PermissionError
             )
-        for option in ("root", "classes"):
+        for option in PATHS:
             if isinstance(name := options.get(option), str):
                 options[option] = self._path(name)
                 self._not_hidden(name)

@@ -2,10 +2,12 @@
 
 import copy
 import multiprocessing
+import os
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import MISSING, fields
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,12 +29,14 @@ from recordio import (
 )
 from recordio import transforms as T
 from recordio.loading import requests
+from recordio.loading.options import Options
 from tests.service.support import CLASSES, by_value, epoch_of, metric, serving
-from tests.support import GOLDEN, encoded, needs_posix, numbered, picture
+from tests.support import GOLDEN, ROOT, encoded, needs_posix, numbered, picture
 
 NORMALIZE = T.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 TRAIN = [T.RandomResizedCrop(48), T.RandomHorizontalFlip(), NORMALIZE]
 BUCKETS = Buckets([(16, 16), (12, 20), (20, 12)])
+NAMES = ("square", "circle")
 
 CASES = [
     ("photos.rec", {}),
@@ -199,6 +203,20 @@ def test_it_is_the_same_iterator(folder, url):
             assert [*map(by_value, twin)] == [*map(by_value, kept)]
         assert served.stats.samples == 53
         assert all(array.flags.writeable for array in kept[0].data)
+
+
+@pytest.mark.parametrize("classes", [Path("lists", "names.txt"), os.path.join("lists", "names.txt"), NAMES])
+def test_root_and_classes_are_given_as_they_are_locally(tmp_path, classes):
+    shutil.copytree(ROOT / "data" / "val" / "circle", pictures := tmp_path / "all" / "pictures")
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists" / "names.txt").write_text("\n".join(NAMES))
+    (tmp_path / "a.csv").write_text(f"path,label\n{min(os.listdir(pictures))},circle\n")
+    with serving(tmp_path) as url:
+        served = RecordIter("a.csv", 1, service=url, root=Path("all", "pictures"), classes=classes)
+        assert served.dataset.classes == list(NAMES) and served.next().data[1].tolist() == [1]
+    # The server may run on another system.
+    sent = requests.options_to_data(Options(), {"root": Path("all", "pictures")})
+    assert sent["root"] == "all/pictures"
 
 
 def test_batches_stay_valid_while_held(folder, url):

@@ -22,7 +22,6 @@ from recordio.loading.prefetch import PREFETCH_BYTES, Run
 from recordio.loading.stats import Stats
 from recordio.order import Schedule
 from recordio.sources.mix import Mix
-from recordio.storage.paths import slashed
 from recordio.transforms.pipeline import Pipeline
 from recordio.transforms.rendering import Output
 
@@ -176,7 +175,7 @@ def _names(source: Any) -> Any:
             f"with service=, the source names files under the server's folder, so it cannot be {source!r}"
         )
     names = source if isinstance(source, list | tuple) else [source]
-    return tuple(slashed(os.fsdecode(name)) for name in names)  # The server may run on another system.
+    return tuple(map(requests.served_name, names))
 
 
 def _spelt(names: Any) -> str:
