@@ -7,7 +7,7 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import filterfalse, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -225,8 +225,8 @@ def _stop(running: list[Any], paths: list[str]) -> dict[str, Summary]:
     """Cancel the tasks, and give the shards of those that had finished."""
     # Ray 2.61 can abort the program if a task is cancelled just as it is given to a worker. That happens when
     # another task ends, as one has now, so wait a moment and begin with those at the back of the queue.
-    ready, _ = ray.wait(running, num_returns=len(running), timeout=1, fetch_local=False)
-    for reference in filterfalse(set(ready).__contains__, reversed(running)):
+    _, unfinished = ray.wait(running, num_returns=len(running), timeout=1, fetch_local=False)
+    for reference in reversed(unfinished):
         ray.cancel(reference)
     ray.wait(running, num_returns=len(running), fetch_local=False)
     finished = {}
