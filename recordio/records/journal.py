@@ -94,9 +94,10 @@ def open_committed(names: Names) -> Committed:
         watched = {names.journal: file, names.idx: idx, names.manifest: manifest}
         if is_staged or not file:  # Else it is growing.
             watched[names.rec] = rec
-        if place != names.rec and place != present_name(names.rec) and attempts_left:
+        if place != names.rec and place != present_name(names.rec):
             continue  # It was moved aside, and its successor has taken its name since.
-        if not file and attempts_left and _has_journal(names):
+        # A journal may leave its plain name or take it meanwhile, so that is tried here and again below.
+        if not file and (os.path.exists(names.journal) or present_journal(names) != names.journal):
             continue
         if all(each.is_current() if each else not os.path.exists(name) for name, each in watched.items()):
             break
@@ -113,12 +114,6 @@ def present_name(rec: str) -> str:
 def present_journal(names: Names) -> str:
     """As `present_name`, for a journal that the next is about to replace."""
     return system.displaced(names.journal) if os.path.exists(names.journal + STAGED) else names.journal
-
-
-def _has_journal(names: Names) -> bool:
-    """The plain name is tried twice, as a journal may leave it or take it in the meantime."""
-    journal = names.journal
-    return os.path.exists(journal) or present_journal(names) != journal or os.path.exists(journal)
 
 
 def open_staged(names: Names) -> dict[str, File | None]:
