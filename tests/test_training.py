@@ -52,6 +52,25 @@ if torch.distributed.get_rank() == 0:
 torch.distributed.destroy_process_group()
 """
 
+ENDING_WITH_GATHER = """
+import gc, os, sys, recordio
+from torch import distributed
+
+def rank_of_two(rank, meeting):
+    distributed.init_process_group("gloo", init_method=f"file://{meeting}", rank=rank, world_size=2)
+    for thread in set(map(int, os.listdir("/proc/self/task"))) - {os.getpid()}:
+        os.sched_setscheduler(thread, os.SCHED_IDLE, os.sched_param(0))  # Late, as on a busy machine.
+    loader = recordio.RecordIter(sys.argv[1], 2, num_parts=2, part_index=rank)
+    assert len(recordio.gather(loader, lambda batch: batch.index)) == len(loader.dataset)
+    sys.exit()
+
+list(recordio.RecordIter(sys.argv[1], 2))
+gc.freeze()  # A quick exit is the likelier to meet Gloo's thread.
+for run in range(20):
+    ranks = [os.fork() or rank_of_two(rank, f"{sys.argv[1]}.{run}") for rank in range(2)]
+    print(*(os.waitstatus_to_exitcode(os.waitpid(rank, 0)[1]) for rank in ranks), flush=True)
+"""
+
 KILLED_AT_THE_TWELFTH_STEP = """
 import itertools, os, runpy, signal, sys
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -100,6 +119,12 @@ def test_a_pretrained_model_gets_the_same_answers(reference, tmp_path, processes
         np.testing.assert_array_equal(found["labels"], labels)
         np.testing.assert_allclose(found["logits"], expected, atol=1e-3)
         assert (found["logits"].argmax(1) == labels).sum() == (expected.argmax(1) == labels).sum() > 150
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux sets the priority of one thread")
+def test_a_program_that_ends_with_gather_exits_cleanly(tmp_path):
+    path = numbered(tmp_path / "a.rec", 4)
+    assert torchrun(1, script(tmp_path, ENDING_WITH_GATHER), path).stdout.split() == ["0"] * 40
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):

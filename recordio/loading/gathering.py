@@ -1,6 +1,7 @@
 """Evaluation that cannot miscount: one output for each sample, in the dataset's order, on every rank."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +13,10 @@ from recordio.fields.payload import pack_fields, unpack_fields
 from recordio.loading.adapting import Adapter
 from recordio.loading.iterator import RecordIter
 from recordio.transforms.tensors import on_host
+
+# If Gloo's thread is the last to hold an operation, it takes the GIL to free the tensors, which aborts a
+# program that is exiting by then. So the latest operations are held here too.
+_gloo_operations: deque[Any] = deque(maxlen=16)
 
 
 def gather(loader: RecordIter, function: Callable[[Any], Any]) -> Any:
@@ -141,11 +146,14 @@ def _torch_all_gather(own: np.ndarray) -> np.ndarray:
     devices = [pair.split(":")[0] for pair in distributed.get_backend_config().split(",")]
     tensor = torch.from_numpy(own).to("cpu" if "cpu" in devices else devices[0])
     everyone = [torch.empty_like(tensor) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(everyone, tensor)
+    operation: Any = distributed.all_gather(everyone, tensor, async_op=True)
+    operation.wait()
+    gathered = np.stack([each.cpu().numpy() for each in everyone])
     if tensor.is_cpu:
-        # Gloo's thread needs the GIL to let go of the tensors, and aborts a program that is exiting by then.
-        distributed.barrier()
-    return np.stack([each.cpu().numpy() for each in everyone])
+        _gloo_operations.append(operation)
+        for each in (tensor, *everyone):
+            each.set_(torch.UntypedStorage())  # So that the operation holds no memory.
+    return gathered
 
 
 def _jax_all_gather(own: np.ndarray) -> np.ndarray:
